@@ -1,0 +1,1 @@
+"""Arrays in, draws and evidence out."""

@@ -1,0 +1,1 @@
+"""ArviZ trees, tables, plots and the HTML report."""
