@@ -1,0 +1,54 @@
+"""The log evidence of one model."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pymc_newhyp import posterior
+from pymc_newhyp.hypothesis import Bound, Hypothesis
+from pymc_newhyp.limits import read_seed
+from pymc_newhyp.rows import Store
+from pymc_newhyp.work import one_thread
+
+TOLERANCE = 0.05
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A log evidence, `value`, and its Monte Carlo standard error, `se`."""
+
+    value: float
+    se: float
+
+
+def log_evidence(model: Any, *, idata: Any = None, random_seed: Any = None) -> Evidence:
+    """The log marginal likelihood of the rows that a model holds, to a standard error of 0.05.
+
+    Parameters
+    ----------
+    model : pymc.Model, bambi.Model or Hypothesis
+    idata : xarray.DataTree, optional
+        Posterior draws that you already have. See `Hypothesis`.
+    random_seed : int or numpy.random.Generator, optional
+
+    Returns
+    -------
+    Evidence
+        With `.value` and `.se`. The value is minus infinity if the rows are impossible.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> with pm.Model() as model:
+    ...     _ = pm.Bernoulli("y", pm.Beta("p", 1, 1), observed=[1, 0])
+    >>> round(float(np.exp(log_evidence(model, random_seed=1).value)), 2)
+    0.17
+    """
+    rng = np.random.default_rng(read_seed(random_seed))
+    hypothesis = model if isinstance(model, Hypothesis) else Hypothesis(model)
+    bound = Bound(hypothesis if idata is None else replace(hypothesis, idata=idata))
+    with one_thread():
+        fitted = posterior.start(bound.density, bound.held, bound.hint(rng), True, TOLERANCE, rng)
+    fitted = replace(fitted, store=Store.of(bound.held))
+    return Evidence(fitted.log_score, fitted.log_score_se)

@@ -1,0 +1,233 @@
+"""One hypothesis: a user's model, and the way from a table to its containers."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+
+from pymc_newhyp.errors import NewhypError
+from pymc_newhyp.models.binding import MissingColumn, Table, assemble
+from pymc_newhyp.models.compiled import Compiled
+from pymc_newhyp.models.structure import Outcome
+from pymc_newhyp.models.tilted import copy_model
+from pymc_newhyp.rows import Rows, same_values
+
+
+@dataclass(frozen=True, eq=False)
+class Hypothesis:
+    """A model, with draws that you already have or a step that prepares its rows.
+
+    Parameters
+    ----------
+    model : pymc.Model or bambi.Model
+    idata : xarray.DataTree, optional
+        Posterior draws from any sampler. They guide the fit in place of a search, and are checked
+        against the model and its rows, so that wrong draws cost time and never give a wrong number.
+    prepare : callable, optional
+        ``prepare(batch)`` returns the values of `pm.Data` containers, by name: design matrices,
+        codes, scaled columns. Containers that it leaves out take the column of the same name.
+
+    Examples
+    --------
+    >>> with pm.Model() as model:
+    ...     mean = pm.Normal("slope") * pm.Data("log_x", [0.0, 1.0])
+    ...     _ = pm.Normal("y", mean, observed=[0.1, 0.9])
+    >>> hypothesis = Hypothesis(model, prepare=lambda batch: {"log_x": np.log(batch["x"])})
+    """
+
+    model: Any
+    _: KW_ONLY
+    idata: Any = None
+    prepare: Callable[[Any], Mapping[str, Any]] | None = None
+
+
+class Bound:
+    """A hypothesis whose model has been read.
+
+    Attributes
+    ----------
+    model
+        The PyMC model; for a Bambi model, its translation.
+    raw
+        The table that the model was built on, if it keeps one.
+    levels
+        The text labels of each coded outcome.
+    """
+
+    def __init__(self, given: Any) -> None:
+        hypothesis = given if isinstance(given, Hypothesis) else Hypothesis(given)
+        self.model, self.idata, self.prepare = (
+            hypothesis.model,
+            hypothesis.idata,
+            hypothesis.prepare,
+        )
+        self.raw: pd.DataFrame | None = None
+        self.levels: Mapping[str, list[Any]] = {}
+        if self.prepare is not None and not callable(self.prepare):
+            raise NewhypError("`prepare` must be a function of the batch.")
+        # Whoever has a Bambi model has imported Bambi.
+        if "bambi" in sys.modules and isinstance(self.model, sys.modules["bambi"].Model):
+            self._translate_bambi()
+        elif not isinstance(self.model, pm.Model):
+            raise NewhypError(
+                f"expected a pm.Model, a Bambi model or a Hypothesis, not a "
+                f"{type(self.model).__name__}."
+            )
+        self.compiled = Compiled(self.model)
+        self.density, self.held = self.compiled.density, self.compiled.held
+
+    def _translate_bambi(self) -> None:
+        from pymc_newhyp.models.bambi import translate
+
+        translation, first = translate(self.model), self.prepare or (lambda batch: {})
+        self.model, self.raw, self.levels = translation.model, translation.table, translation.levels
+        self.prepare = lambda batch: translation.prepare(pd.DataFrame(batch).assign(**first(batch)))
+        # Bambi's draws leave out the offsets and the centred intercept, so they cannot guide a fit.
+        self.idata = None
+
+    def snapshot(self) -> None:
+        """Keep a copy of the model, out of reach of a later `set_data`."""
+        self.model = copy_model(self.model)
+
+    def hint(self, rng: np.random.Generator) -> np.ndarray | None:
+        """The user's draws, as points."""
+        if self.idata is None:
+            return None
+        if "posterior" not in getattr(self.idata, "children", ()):
+            raise NewhypError(
+                "`idata` must be a DataTree with a posterior group, as pm.sample's is."
+            )
+        posterior, values = self.idata["posterior"], []
+        for parameter in self.density.prior.parameters:
+            draws = posterior.get(parameter.name)
+            if draws is None or draws.shape[2:] != parameter.shape:
+                raise NewhypError(
+                    f"`idata` has no draws of {parameter.name!r} with shape {parameter.shape}. "
+                    "Pass the draws of this model, or leave `idata` out."
+                )
+            values.append(
+                draws.to_numpy().reshape(-1, *parameter.shape).astype(parameter.value.dtype)
+            )
+        return self.density.prior.to_points(values, len(values[0]), rng) if values else None
+
+    def outcome_columns(self, outcomes: Sequence[Outcome]) -> dict[str, str]:
+        """This model's column for each of the ensemble's `outcomes`."""
+        own = self.compiled.outcomes
+        if len(own) == len(outcomes) == 1:
+            return {outcomes[0].name: own[0].column}
+        names = {name: name for name in self.held.columns if not own}
+        names |= {name: o.column for o in own for name in (o.column, o.name)}
+        found = {o.name: names.get(o.name) or names.get(o.column, "") for o in outcomes}
+        if not all(found.values()) or len(own) not in (0, len(outcomes)):
+            raise NewhypError(
+                f"its outcomes are {[o.name for o in own]}, but those of the others are "
+                f"{[o.name for o in outcomes]}. All hypotheses must predict the same outcomes, "
+                "under the same names."
+            )
+        return found
+
+    def outcomes_in(self, rows: Rows, outcomes: Sequence[Outcome]) -> Rows:
+        """The outcomes among this model's `rows`, under the ensemble's names."""
+        columns = self.outcome_columns(outcomes)
+        return Rows({name: rows.columns[column] for name, column in columns.items()}, rows.count)
+
+    def bind(
+        self, table: Table, outcomes: Sequence[Outcome] = (), earlier: Rows | None = None
+    ) -> Rows:
+        """The table's rows, outcomes included, checked beside the `earlier` ones."""
+        compiled, structure = self.compiled, self.compiled.structure
+        aliases = {o.column: [o.name] for o in compiled.outcomes}
+        for own in compiled.outcomes:
+            aliases[own.column] += [other.column for other in outcomes if other.name == own.name]
+        names = [name for name in structure.columns if name not in structure.derived]
+        rows = self._read(table, self._prepared(table.source), names, aliases)
+        rows = rows.with_columns(compiled.derive_outcomes(rows))
+        if compiled.own_rows_only and not all(
+            same_values(values, rows.columns[name]) for name, values in self.held.columns.items()
+        ):
+            raise self.cannot_take_rows()
+        compiled.check(rows, earlier)
+        return rows
+
+    def bind_inputs(self, table: Table) -> Rows:
+        """The table's rows, without outcomes."""
+        if self.compiled.own_rows_only:
+            try:
+                return self.bind(table).only(self.compiled.inputs)
+            except MissingColumn:
+                raise self.cannot_take_rows() from None
+        rows = self._read(table, self._prepared_inputs(table), self.compiled.inputs, {})
+        self.compiled.check(rows)
+        return rows
+
+    def cannot_take_rows(self) -> NewhypError:
+        return NewhypError(f"it cannot take new rows, because {self.compiled.own_rows_only}")
+
+    def _prepared(self, source: Any) -> Mapping[str, Any]:
+        if self.prepare is None:
+            return {}
+        try:
+            # A copy, in case `prepare` writes to the table it is given.
+            prepared = self.prepare(
+                source.copy() if isinstance(source, pd.DataFrame) else _copy(source)
+            )
+        except KeyError as error:
+            raise MissingColumn(
+                f"its `prepare` needs {error}, which the rows lack. Add that column."
+            ) from error
+        except (ValueError, TypeError, AttributeError, IndexError) as error:
+            raise NewhypError(f"its `prepare` failed on these rows: {error!r}.") from error
+        if not isinstance(prepared, Mapping | pd.DataFrame):
+            raise NewhypError("its `prepare` must return a mapping from container names to values.")
+        return prepared
+
+    def _prepared_inputs(self, table: Table) -> Mapping[str, Any]:
+        try:
+            return self._prepared(table.source)
+        except MissingColumn as missing:
+            # `prepare` may read the outcome. Stand-ins serve if the inputs do not depend on them.
+            (column,) = getattr(missing.__cause__, "args", None) or [None]
+            if not isinstance(column, str) or column in table.source:
+                raise
+            first, second = (
+                self._prepared_inputs(Table(_with_column(table, column, value))) for value in (1, 2)
+            )
+            names = [name for name in self.compiled.inputs if name in first]
+            if all(np.array_equal(first[name], second[name]) for name in names):
+                return first
+            raise
+
+    def _read(
+        self,
+        table: Table,
+        prepared: Mapping[str, Any],
+        names: Sequence[str],
+        aliases: Mapping[str, list[str]],
+    ) -> Rows:
+        sources, columns = [Table(prepared), table] if self.prepare else [table], {}
+        for name in names:
+            known = [name, *aliases.get(name, [])]
+            for source in sources:
+                if found := source.find(known):
+                    columns[name] = source.column(found, self.compiled.structure.columns[name])
+                    break
+            else:
+                raise MissingColumn(
+                    f"the rows have no column {name!r}. Add it, or compute it in "
+                    "`Hypothesis(model, prepare=...)`."
+                )
+        return assemble(columns, table)
+
+
+def _copy(columns: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: x.copy() if hasattr(x, "copy") else x for name, x in columns.items()}
+
+
+def _with_column(table: Table, name: str, value: int) -> Any:
+    if isinstance(table.source, pd.DataFrame):
+        return table.source.assign(**{name: value})
+    return {**table.source, name: pd.Series(np.full(table.count, value))}

@@ -1,0 +1,109 @@
+"""The evidence from Markov chains, by bridge sampling (Meng and Wong, 1996): the general route."""
+
+import numpy as np
+from scipy.special import expit
+
+from pymc_newhyp.errors import NewhypError
+from pymc_newhyp.inference.chains import Chains, fit_proposal, have_mixed
+from pymc_newhyp.inference.fit import Fit
+from pymc_newhyp.inference.proposals import Proposal
+from pymc_newhyp.inference.target import LogDensity, Target
+from pymc_newhyp.inference.warp import Warp
+
+CHAINS = 128
+SWEEPS = 16
+ROUNDS = 9
+MAX_VALUES = 2**25
+KEPT_SWEEPS = 32
+
+
+def start_chains(
+    target: Target,
+    points: np.ndarray,
+    starts: np.ndarray,
+    clustered: bool,
+    step: float | None,
+    rng: np.random.Generator,
+) -> tuple[Warp, Chains]:
+    """Chains from `starts`, warmed up, in coordinates and a metric fitted to `points`."""
+    warp = Warp.fitted(target.density.hierarchy, points)
+    warped, fitted_on = warp.of(target), warp.forward(points)
+    proposal = fit_proposal(warped, fitted_on, clustered, rng)
+    if len(points) >= 2 * target.size:
+        proposal = proposal.with_fitted_tails(fitted_on, np.ones(len(points)), np.inf)
+    chains = Chains(warped, warp.forward(starts), proposal, step, rng)
+    for _ in range(6):
+        chains.sweep(adapt=True)
+    return warp, chains
+
+
+def settle(
+    target: Target, points: np.ndarray, rough: bool, tolerance: float, rng: np.random.Generator
+) -> Fit:
+    """Run chains from `points`, which need only be near the posterior, until the evidence is sure."""
+    count = CHAINS * (4 if rough and target.size <= 30 else 1)
+    starts = points[rng.choice(len(points), count, replace=len(points) < count)]
+    sweeps, reach, step, error = SWEEPS, 1.0, None, np.inf
+    for attempt in range(ROUNDS):
+        clustered = rough or (attempt > 1 and target.size <= 20)
+        warp, chains = start_chains(target, points, starts, clustered, step, rng)
+        draws, values = chains.run(sweeps, reach)
+        well_fitted = len(points) >= max(8 * target.size, 1000) or attempt > 0
+        points, step = warp.backward(np.vstack(draws)), chains.step
+        starts = points[sweeps - 1 :: sweeps]
+        if not well_fitted:
+            continue
+        if not have_mixed(draws, values):
+            error, reach = np.inf, min(2 * reach, 8) if attempt > 1 else reach
+            wanted = 2 * sweeps if attempt > 2 else sweeps
+        else:
+            log_evidence, error = _bridge(chains.target, chains.proposal, draws, values, rng)
+            if error <= 0.9 * tolerance:
+                kept = points.reshape(draws.shape)[
+                    :, :: max(1, sweeps * count // (KEPT_SWEEPS * CHAINS))
+                ]
+                total = kept.shape[0] * kept.shape[1]
+                return Fit(np.vstack(kept), np.full(total, log_evidence), count, error, total)
+            wanted = sweeps * (4 if error > 2 * tolerance and attempt > 1 else 2)
+        while sweeps < wanted and 2 * sweeps * count * max(target.size, 64) <= MAX_VALUES:
+            sweeps *= 2
+    if error == np.inf:
+        raise NewhypError(
+            "chains on its posterior do not mix, so its evidence cannot be trusted. Look for "
+            "parameters that neither the data nor the prior pin down, and narrow their priors."
+        )
+    raise NewhypError(
+        f"its log evidence has a standard error of {error:.2g}, and more draws do not bring it "
+        "within the tolerance. Raise `tolerance`, or simplify the model."
+    )
+
+
+def _bridge(
+    target: LogDensity,
+    proposal: Proposal,
+    draws: np.ndarray,
+    values: np.ndarray,
+    rng: np.random.Generator,
+) -> tuple[float, float]:
+    """The log evidence and its standard error. The proposal must not be fitted to these draws."""
+    from scipy.optimize import brentq
+
+    at_draws = values - np.array([proposal.log_density(chain) for chain in draws])
+    fresh = (proposal.draw(values.size // 4, rng) for _ in range(8))
+    at_fresh = np.concatenate([target.log_density(x) - proposal.log_density(x) for x in fresh])
+    # A chain's draws count for about half as many independent ones.
+    balance = np.log(values.size / 2 / len(at_fresh))
+
+    def overlaps(log_evidence: float) -> tuple[np.ndarray, np.ndarray]:
+        by_chain = expit(log_evidence - at_draws - balance).mean(axis=1)
+        return expit(at_fresh - log_evidence + balance), by_chain * np.exp(balance)
+
+    def imbalance(log_evidence: float) -> float:
+        return float(np.subtract(*map(np.mean, overlaps(log_evidence))))
+
+    low, high = np.median(at_draws) + np.array([-500, 500])
+    if not imbalance(low) > 0 > imbalance(high):
+        return np.nan, 1e3
+    log_evidence = brentq(imbalance, low, high)
+    variance = sum(x.var(ddof=1) / len(x) / x.mean() ** 2 for x in overlaps(log_evidence))
+    return log_evidence, float(np.sqrt(variance))

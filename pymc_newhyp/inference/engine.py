@@ -1,0 +1,239 @@
+"""Keep a posterior and its evidence up to date by the cheapest route that can be trusted.
+
+1. Reweight the draws by the new rows.
+2. When too few are effective, draw afresh by importance sampling against all rows so far, so that
+   errors do not pile up.
+3. When that is not efficient, temper and run chains, and take the evidence by bridge sampling.
+
+A search for modes comes first, and again whenever the rows have grown or a batch surprises.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pymc_newhyp.errors import ImpossibleData
+from pymc_newhyp.inference import bridge, importance, modes, tempering
+from pymc_newhyp.inference.fit import Fit, resample
+from pymc_newhyp.inference.modes import Landscape, Peak
+from pymc_newhyp.inference.proposals import from_moments
+from pymc_newhyp.inference.target import Target
+from pymc_newhyp.rows import Block
+
+PARTICLES = 256
+# The growth in rows after which modes are searched for again, for smooth and rough posteriors.
+LOOK_AGAIN = {False: 4.0, True: 1.3}
+SCOUT_MARGIN = 5.0
+
+Starter = Callable[[], np.ndarray]
+
+
+def first_fit(
+    target: Target, tolerance: float, rng: np.random.Generator, hint: np.ndarray | None = None
+) -> Fit:
+    """Fit a target from its prior. `hint` holds draws that may be near it, and are not trusted."""
+    prior = target.density.prior
+    if not target.size:
+        return _exact(target)
+    if not target.blocks and prior.normalised:
+        return Fit(prior.draw(2 * importance.DRAWS, rng), np.zeros(2 * importance.DRAWS))
+    guide = None
+    if hint is not None:
+        hint = hint[:: -(-len(hint) // 4096)]
+        hint = np.unique(hint[target.log_density(hint) > -np.inf], axis=0)
+        if len(hint) >= max(100, 2 * target.size) and _are_typical(target, hint):
+            guide = Fit(hint, np.zeros(len(hint)))
+    return _draw_afresh(target, guide, guide and (lambda: guide.points), True, tolerance, rng)
+
+
+def _are_typical(target: Target, points: np.ndarray) -> bool:
+    """Stein's identity: over a density's own draws, its gradient has mean zero."""
+    if not target.smooth:
+        return False
+    slopes = target.gradient(points[:: -(-len(points) // 512)])[1]
+    return bool(np.all(np.abs(slopes.mean(axis=0)) < slopes.std(axis=0)))
+
+
+def _exact(target: Target) -> Fit:
+    point = np.empty((1, 0))
+    fit = Fit(point, target.log_density(point))
+    if fit.log_evidence == -np.inf:
+        raise ImpossibleData("it gives these outcomes probability zero.")
+    return fit
+
+
+def advance(
+    fit: Fit,
+    before: Target,
+    added: Sequence[Block],
+    after: Target,
+    tolerance: float,
+    rng: np.random.Generator,
+    vigilant: bool = True,
+) -> tuple[Fit, float]:
+    """The fit of `after`, which is `before` times `added`, and the error of the change in evidence.
+
+    Unless `vigilant`, mere growth in the rows does not call for a search for modes.
+    """
+    likelihood = Target(after.density, added)
+    if not after.size:
+        gain = _exact(likelihood).log_evidence - before.density.prior.log_density(fit.points)
+        return replace(fit, log_weights=fit.log_weights + gain), 0.0
+    if not fit.looked_at:
+        fresh = first_fit(after, tolerance, rng)
+        return fresh, float(np.hypot(fit.error, fresh.error))
+    moved = _reweighted(fit, likelihood)
+    grown = after.information >= LOOK_AGAIN[fit.rough] * fit.looked_at and (vigilant or fit.rough)
+    revived = bool(np.any(moved.scout_gaps < SCOUT_MARGIN))
+    if not (grown or revived) and _is_accurate(moved, tolerance):
+        return moved, fit.error_of(moved.weights - fit.weights)
+
+    def start() -> np.ndarray:
+        if moved.effective_size > PARTICLES:
+            return moved.points[resample(moved.weights, len(moved.points), rng)]
+        points = fit.points[resample(fit.weights, PARTICLES, rng)]
+        return tempering.temper(before, added, points, False, rng).points
+
+    surprised = moved.effective_size < 0.01 * fit.effective_size and not fit.chains
+    look = grown or revived or surprised or fit.rough
+    fresh = _draw_afresh(
+        after, moved, start if moved.effective_size else None, look, tolerance, rng
+    )
+    return fresh, float(np.hypot(fit.error, fresh.error))
+
+
+def sharpen(fit: Fit, target: Target, tolerance: float, rng: np.random.Generator) -> Fit:
+    """The same fit, with its error brought within `tolerance`."""
+    if fit.error <= tolerance:
+        return fit
+    points = fit.points[resample(fit.weights, len(fit.points), rng)]
+    if fit.rough:
+        return _keeping_lookout(bridge.settle(target, points, True, tolerance, rng), fit)
+    return _draw_afresh(target, fit, lambda: points, False, tolerance, rng)
+
+
+def _reweighted(fit: Fit, likelihood: Target) -> Fit:
+    scores = np.full(len(fit.points), -np.inf)
+    possible = fit.log_weights > -np.inf
+    scores[possible] = likelihood.log_likelihood(
+        fit.points if possible.all() else fit.points[possible]
+    )
+    moved = replace(fit, log_weights=fit.log_weights + scores)
+    if not len(fit.scout_gaps) or not moved.effective_size:
+        return moved
+    gain = moved.log_evidence - fit.log_evidence
+    return replace(moved, scout_gaps=fit.scout_gaps + gain - likelihood.log_likelihood(fit.scouts))
+
+
+def _is_accurate(fit: Fit, tolerance: float) -> bool:
+    return fit.effective_size >= 0.4 * fit.fresh_size and fit.error <= tolerance
+
+
+def _draw_afresh(
+    target: Target,
+    old: Fit | None,
+    start: Starter | None,
+    look: bool,
+    tolerance: float,
+    rng: np.random.Generator,
+) -> Fit:
+    """A new fit. `old` and `start`, which makes draws near the posterior, only save work."""
+    if not look:
+        assert old is not None
+        peak = _nearest_peak(target, old)
+        return _keeping_lookout(_one_mode(target, peak, old, start, tolerance, rng), old)
+    landscape = modes.survey(target, rng)
+    scouts = np.array([peak.point for peak in landscape.peaks[1:]]).reshape(-1, target.size)
+    if landscape.rough:
+        tempered = tempering.from_prior_twice(target, rng)
+        points = _with_peaks(tempered.points, landscape, target, rng)
+        fit = bridge.settle(target, points, True, tolerance, rng)
+        scouts = np.vstack([scouts, tempered.trail])
+    else:
+        peak = landscape.peaks[0] if landscape.peaks and landscape.peaks[0].converged else None
+        if peak and len(scouts):
+            # The old draws may sit on a peak that no longer matters.
+            old, start = None, lambda: importance.laplace(peak).draw(PARTICLES, rng)
+        fit = _one_mode(target, peak, old, start, tolerance, rng)
+    fit = replace(fit, looked_at=max(target.information, 1e-9), rough=landscape.rough)
+    if not len(scouts):
+        return fit
+    typical = target.log_density(fit.points[resample(fit.weights, 64, rng)]).mean()
+    gaps = typical - target.log_density(scouts)
+    far = (gaps > 2 * SCOUT_MARGIN) & (gaps < np.inf)
+    return replace(fit, scouts=scouts[far], scout_gaps=gaps[far])
+
+
+def _keeping_lookout(fit: Fit, old: Fit) -> Fit:
+    return replace(
+        fit, looked_at=old.looked_at, rough=old.rough, scouts=old.scouts, scout_gaps=old.scout_gaps
+    )
+
+
+def _nearest_peak(target: Target, old: Fit) -> Peak | None:
+    if not target.smooth or target.size > (30 if old.chains else modes.MAX_SIZE):
+        return None
+    spread = from_moments(old.points, np.full(len(old.points), 1 / len(old.points)))
+    peaks = modes.climb(target, (old.weights @ old.points)[None], spread.factors, iterations=20)
+    return peaks[0] if peaks and peaks[0].converged else None
+
+
+def _one_mode(
+    target: Target,
+    peak: Peak | None,
+    old: Fit | None,
+    start: Starter | None,
+    tolerance: float,
+    rng: np.random.Generator,
+) -> Fit:
+    proposal = importance.adapted(old, peak) if old else peak and importance.laplace(peak)
+    if proposal and (peak or target.size <= 30):
+        fit, trusted = importance.sample(target, proposal, peak, tolerance, rng)
+        if trusted:
+            return fit
+        possible = fit.log_weights > -np.inf
+        if fit.effective_size > 4 * target.size + 30:
+            start = lambda: fit.points[resample(fit.weights, len(fit.points), rng)]  # noqa: E731
+        elif not start and possible.mean() > 0.9 and fit.log_weights[possible].std() < 15:
+            start = lambda: fit.points[possible]  # noqa: E731
+    points = start() if start else tempering.from_prior(target, PARTICLES, False, rng).points
+    return bridge.settle(target, points, False, tolerance, rng)
+
+
+def _with_peaks(
+    points: np.ndarray, landscape: Landscape, target: Target, rng: np.random.Generator
+) -> np.ndarray:
+    """Add draws around the highest peaks, in case tempering has passed a narrow one by."""
+    peaks = [peak for peak in landscape.peaks if peak.converged]
+    peaks = sorted(peaks, key=lambda peak: -peak.log_mass)[:4]
+    near = [p for p in peaks if p.log_mass > peaks[0].log_mass - 6]
+    extra = np.vstack(
+        [points[:0], *(importance.laplace(p).draw(len(points) // 16, rng) for p in near)]
+    )
+    return rng.permutation(np.vstack([points, extra[target.log_density(extra) > -np.inf]]))
+
+
+def posterior_draws(fit: Fit, target: Target, count: int, rng: np.random.Generator) -> np.ndarray:
+    """`count` equally weighted draws, none a copy made by resampling. Chains follow one another."""
+    if not target.size:
+        return np.empty((count, 0))
+    if not fit.looked_at:
+        return target.density.prior.draw(count, rng)
+    proposal = None if fit.chains else importance.adapted(fit, _nearest_peak(target, fit))
+    if proposal:
+        points, log_weights = fit.points[:0], fit.log_weights[:0]
+        for _ in range(12):
+            more = importance.weigh(target, proposal, 2 ** int(np.log2(max(count, 512))), rng)
+            points = np.vstack([points, more.points])
+            log_weights = np.concatenate([log_weights, more.log_weights])
+            weights = Fit(points, log_weights).weights
+            # A draw of weight below 1 / count is picked at most once.
+            capped = np.minimum(weights, 0.997 / count)
+            if capped.sum() >= 0.997:
+                return rng.permutation(points[resample(capped, count, rng)])
+    points = fit.points[resample(fit.weights, len(fit.points), rng)]
+    starts = points[resample(np.ones(len(points)), max(4, min(bridge.CHAINS, count // 16)), rng)]
+    warp, chains = bridge.start_chains(target, points, starts, fit.rough, None, rng)
+    draws, _ = chains.run(2 * -(-count // len(starts)))
+    return warp.backward(np.vstack(draws[:, 1::2]))[:count]

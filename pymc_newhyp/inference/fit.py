@@ -1,0 +1,90 @@
+"""What the engine knows about one posterior: weighted draws and the evidence."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+
+def log_mean_exp(values: np.ndarray) -> np.ndarray:
+    """Over the first axis. SciPy's `logsumexp` costs more than a whole single-row update."""
+    top = np.max(values, axis=0)
+    top = np.where(np.isfinite(top), top, 0.0)
+    with np.errstate(divide="ignore"):
+        return top + np.log(np.exp(values - top).mean(axis=0))
+
+
+def to_weights(log_weights: np.ndarray) -> np.ndarray:
+    """Weights that sum to one, or zeros if every one is impossible."""
+    if log_weights.max() == -np.inf:
+        return np.zeros(len(log_weights))
+    weights = np.exp(log_weights - log_weights.max())
+    return weights / weights.sum()
+
+
+def effective_size(weights: np.ndarray) -> float:
+    return 1 / float(weights @ weights) if weights.any() else 0.0
+
+
+def resample(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Systematic resampling: `count` indices, in order."""
+    ends = np.cumsum(weights)
+    return np.searchsorted(ends, (np.arange(count) + rng.random()) / count * ends[-1], side="right")
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """Draws whose mean weight is the evidence.
+
+    Attributes
+    ----------
+    points, log_weights
+        The draws, of shape (draws, size), and their unnormalised log weights.
+    chains
+        If not zero, the draws come from this many Markov chains, one chain after another.
+    base_error
+        The part of the log evidence's standard error that the weights do not show.
+    fresh_size
+        The effective size that the draws had when they were made.
+    looked_at
+        How many rows the likelihood counted for at the last search for modes; zero if none.
+    rough
+        Whether that search found several modes that matter, or could not rule them out.
+    scouts, scout_gaps
+        Points far from the draws, and by how much their log density is below that of the draws.
+        One that catches up shows that new rows have revived a mode.
+    """
+
+    points: np.ndarray
+    log_weights: np.ndarray
+    chains: int = 0
+    base_error: float = 0.0
+    fresh_size: float = 0.0
+    looked_at: float = 0.0
+    rough: bool = False
+    scouts: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
+    scout_gaps: np.ndarray = field(default_factory=lambda: np.empty(0))
+
+    @cached_property
+    def log_evidence(self) -> float:
+        return float(log_mean_exp(self.log_weights))
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        return to_weights(self.log_weights)
+
+    @cached_property
+    def effective_size(self) -> float:
+        return effective_size(self.weights)
+
+    @cached_property
+    def error(self) -> float:
+        """The standard error of the log evidence."""
+        return float(np.hypot(self.base_error, self.error_of(self.weights - 1 / len(self.points))))
+
+    def error_of(self, terms: np.ndarray) -> float:
+        """The standard error of a sum with one zero-mean term for each draw."""
+        independent = terms.reshape(self.chains, -1).sum(axis=1) if self.chains else terms
+        return float(np.sqrt(independent @ independent))

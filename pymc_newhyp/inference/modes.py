@@ -1,0 +1,170 @@
+"""Look for a posterior's modes, by Newton's method from many draws of the prior at once.
+
+A missed mode passes every diagnostic that is computed from draws near another, so nothing local
+is trusted until this search has found one mode that matters and no more.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_newhyp.inference.target import LogDensity, Target
+from pymc_newhyp.inference.warp import Warp
+
+MAX_SIZE = 300
+NUDGE = 1e-4
+STEP_LADDER = np.array([30, 4, 0.4, 0.1, 1e-2, 1e-3, 1e-5, 1e-7])
+# A mode this many nats below the best is followed, but not sampled.
+NEGLIGIBLE = 15.0
+
+
+@dataclass(frozen=True, eq=False)
+class Peak:
+    """Where a climb ended. If it `converged`, `factor @ factor.T` is the Laplace covariance."""
+
+    point: np.ndarray
+    value: float
+    factor: np.ndarray
+    converged: bool
+    stalled: bool
+
+    @property
+    def log_mass(self) -> float:
+        return self.value + np.linalg.slogdet(self.factor)[1]
+
+
+@dataclass(frozen=True, eq=False)
+class Landscape:
+    """The distinct `peaks`, best first, and whether any but the first may matter."""
+
+    peaks: list[Peak]
+    rough: bool
+
+
+def climb(
+    target: LogDensity, starts: np.ndarray, factors: np.ndarray, iterations: int = 60
+) -> list[Peak]:
+    """Newton's method from each start.
+
+    The curvature is measured along the columns of each start's `factor`, which is then rescaled to
+    make it one. So raw covariates on any scale, however collinear, cost only a few more steps.
+    """
+    points, factors, (count, size) = starts.copy(), factors.copy(), starts.shape
+    values = np.full(count, -np.inf)
+    converged, stalls = np.zeros(count, bool), np.zeros(count, int)
+    active = np.arange(count)
+    for _ in range(iterations):
+        here, basis = points[active], factors[active]
+        around = here[:, None] + NUDGE * np.pad(basis.swapaxes(1, 2), [(0, 0), (1, 0), (0, 0)])
+        heights, slopes = target.gradient(around.reshape(-1, size))
+        with np.errstate(all="ignore"):
+            slopes = np.nan_to_num(slopes.reshape(around.shape) @ basis).clip(-1e150, 1e150)
+        bend = (slopes[:, :1] - slopes[:, 1:]) / NUDGE
+        curvatures, axes = np.linalg.eigh((bend + bend.swapaxes(1, 2)) / 2)
+        floor = np.maximum(1e-3, 1e-10 * np.abs(curvatures).max(axis=1, keepdims=True))
+        turn = axes / np.sqrt(np.maximum(np.abs(curvatures), floor))[:, None]
+        factors[active] = basis @ turn
+        slope = (slopes[:, :1] @ turn)[:, 0]
+        promised = (slope**2).sum(axis=1) / 2
+        step = (factors[active] @ slope[..., None])[..., 0]
+        height = heights[:: size + 1]
+        points[active], values[active] = _line_search(target, here, height, step, promised)
+        settled = (curvatures.min(axis=1) > 0.01) & (curvatures.max(axis=1) < 100)
+        converged[active] = settled & (promised < 0.01) & np.isfinite(height)
+        with np.errstate(invalid="ignore"):
+            stalls[active] = np.where(values[active] - height > 1e-3, 0, stalls[active] + 1)
+        active = active[~converged[active] & (stalls[active] < 5)]
+        if converged.any():
+            # A climb that has reached the slopes of a known peak would only find it again.
+            best = np.argmax(np.where(converged, values, -np.inf))
+            white = np.linalg.solve(factors[best], (points[active] - points[best]).T)
+            arrived = active[(white**2).sum(axis=0) < 4]
+            points[arrived], values[arrived] = points[best], values[best]
+            factors[arrived], converged[arrived] = factors[best], True
+            active = active[~converged[active]]
+        if not len(active):
+            break
+    peaks = map(Peak, points, values, factors, converged, stalls >= 5)
+    return sorted((p for p in peaks if p.value > -np.inf), key=lambda peak: -peak.value)
+
+
+def _line_search(
+    target: LogDensity, here: np.ndarray, height: np.ndarray, step: np.ndarray, promised: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    lengths = np.r_[0, 1, STEP_LADDER]
+    heights = np.full((len(here), len(lengths)), -np.inf)
+    heights[:, 0], heights[:, 1] = height, target.log_density(here + step)
+    with np.errstate(all="ignore"):
+        gained = (heights[:, 1] - height) / promised
+    misled = ~((gained > 0.5) & (gained < 1.2)) & (promised > 0.01)
+    if misled.any():
+        trials = here[misled, None] + STEP_LADDER[:, None] * step[misled, None]
+        heights[misled, 2:] = target.log_density(np.vstack(trials)).reshape(trials.shape[:2])
+    return here + lengths[heights.argmax(axis=1), None] * step, heights.max(axis=1)
+
+
+def survey(target: Target, rng: np.random.Generator) -> Landscape:
+    """Search the target from its prior."""
+    if not target.smooth:
+        return Landscape([], rough=True)
+    if target.size > MAX_SIZE:
+        return Landscape([], rough=False)
+    cheap = target.thinned(max(500, 20 * target.size), rng)
+    count = int(np.clip(2e5 // (target.size * (cheap.rows + target.size**2 + 1)), 8, 48))
+    draws = target.density.prior.draw(8 * count, rng)
+    # Some of the likeliest draws, some as they come, and the prior's centre.
+    likeliest = np.argsort(-cheap.log_density(draws))[: count // 3]
+    starts = np.vstack([draws[likeliest], draws[: count - count // 3], np.median(draws, axis=0)])
+    landscape = _explore(target, cheap, starts)
+    if target.density.hierarchy.centred and (landscape.rough or not _has_summit(landscape)):
+        # The neck of a funnel is as high as one likes, and is no mode.
+        warp = Warp(target.density.hierarchy)
+        offsets = _explore(warp.of(target), warp.of(cheap), warp.forward(starts))
+        return Landscape([], offsets.rough)
+    return landscape
+
+
+def _has_summit(landscape: Landscape) -> bool:
+    return bool(landscape.peaks) and landscape.peaks[0].converged
+
+
+def _explore(target: LogDensity, cheap: LogDensity, starts: np.ndarray) -> Landscape:
+    size = starts.shape[1]
+    ends = climb(cheap, starts, np.tile(0.1 * np.eye(size), (len(starts), 1, 1)))
+    ends = [peak for peak in ends if peak.converged or peak.stalled] or ends[:1]
+    if not ends:
+        return Landscape([], rough=True)
+    peaks, reached_best = _distinct(cheap, ends)
+    if cheap is not target:
+        points, factors = zip(*((peak.point, peak.factor) for peak in peaks), strict=True)
+        polished = climb(target, np.array(points), np.array(factors))
+        if not polished:
+            return Landscape([], rough=True)
+        peaks, _ = _distinct(target, polished)
+    best, *others = peaks
+    rivals = any(
+        best.log_mass - peak.log_mass < NEGLIGIBLE
+        if best.converged and peak.converged
+        else best.value - peak.value < NEGLIGIBLE + size
+        for peak in others
+    )
+    # Where most climbs end elsewhere, a higher peak may have been missed by all of them.
+    return Landscape(peaks, rivals or reached_best < len(ends) / 2)
+
+
+def _distinct(target: LogDensity, ends: list[Peak]) -> tuple[list[Peak], int]:
+    """The ends with a valley between them and each higher one, and how many share the highest."""
+    peaks, counts = [], []
+    fractions = np.array([0.01, 0.1, 0.3, 0.5, 0.7, 0.9])[:, None, None]
+    while ends:
+        top, *rest = ends
+        peaks.append(top)
+        rest = [peak for peak in rest if not np.array_equal(peak.point, top.point)]
+        if rest:
+            points = np.array([peak.point for peak in rest])
+            between = np.vstack(points + fractions * (top.point - points))
+            lowest = target.log_density(between).reshape(len(fractions), -1).min(axis=0)
+            rest = [peak for peak, low in zip(rest, lowest, strict=True) if low < peak.value - 0.5]
+        counts.append(len(ends) - len(rest))
+        ends = rest
+    return peaks, counts[0]

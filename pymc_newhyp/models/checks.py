@@ -1,0 +1,189 @@
+"""Checks that a model means the same for new rows as for the rows it was built on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.censored import CensoredRV
+from pymc.distributions.mixture import _HurdleRV
+from pytensor.graph import Constant, Variable
+from pytensor.graph.traversal import toposort
+from pytensor.scalar import basic as scalar
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.subtensor import AdvancedSubtensor
+
+from pymc_newhyp.models.program import op_of, reads
+from pymc_newhyp.models.structure import Structure
+from pymc_newhyp.rows import Rows
+
+# What NumPy and PyTensor raise when arrays of two lengths meet.
+SHAPE_ERRORS = (ValueError, IndexError, AssertionError)
+
+
+def rows_are_independent(pointwise: Callable[[Rows], np.ndarray], rows: Rows) -> bool:
+    """Whether a few of the rows, in another order, have the likelihood they have among all."""
+    last = rows.count - 1
+    few = np.array([last, 0, last // 3, 0, last // 2][: 4 if rows.count == 5 else 5])
+    try:
+        whole, part = pointwise(rows), pointwise(rows.take(few))
+    except SHAPE_ERRORS:
+        return False
+    if whole.shape[1] != rows.count or part.shape[1] != len(few):
+        return False
+    return agree(whole[:, few], part)
+
+
+def agree(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two log densities are equal wherever both are finite."""
+    both = np.isfinite(first) & np.isfinite(second)
+    return bool(np.all(np.abs(first[both] - second[both]) <= 1e-8 * (1 + np.abs(first[both]))))
+
+
+def own_rows_reason(structure: Structure) -> str | None:
+    """Why the form of a model ties it to the rows it holds, if it does."""
+    if structure.joint:
+        return (
+            f"the likelihood of {structure.joint[0]!r} is not one factor for each row (as with an "
+            "observed random walk or AR process, a single number, or outcomes of unequal "
+            "lengths). Give each outcome one entry a row, with lagged columns for a time series."
+        )
+    if structure.read_by_prior:
+        return latent_reason(structure) or (
+            f"its prior reads the per-row container {structure.read_by_prior[0]!r}, so it would "
+            "change with each batch. Give the prior fixed numbers."
+        )
+    if structure.held.count == 1 and _baked_arrays(structure):
+        return dependence_reason(structure)
+    return None
+
+
+def latent_reason(structure: Structure) -> str | None:
+    for parameter in structure.parameters:
+        if structure.held.count > 1 and parameter.shape[:1] == (structure.held.count,):
+            return (
+                f"{parameter.name!r} is a latent variable with one value for each row. Integrate "
+                "it out (with pm.Mixture, pm.StudentT or pm.NegativeBinomial, say), or index it "
+                "by a group column."
+            )
+    return None
+
+
+def dependence_reason(structure: Structure) -> str:
+    """The likely reason why a model's rows are not independent."""
+    if _baked_arrays(structure):
+        return (
+            "its covariates are baked in as constants. Put each per-row array in a "
+            "pm.Data container named as its column."
+        )
+    return latent_reason(structure) or (
+        "the likelihood of a row depends on which rows share its batch, as with `x - x.mean()` "
+        f"on a container (it reads {structure.containers}). Centre and scale with fixed numbers, "
+        "and pass lags as columns."
+    )
+
+
+def _baked_arrays(structure: Structure) -> bool:
+    return any(
+        isinstance(x, Constant)
+        and np.shape(x.data)[:1] == (structure.held.count,)
+        and x.name not in structure.fixed
+        and (structure.held.count > 1 or "float" in x.dtype)
+        for x in reads(structure.distributions)
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Range:
+    """A per-row quantity that must lie between zero and `limit`, and what to say if it does not."""
+
+    value: Variable
+    limit: Variable
+    columns: str
+    codes: bool
+
+    def describe(self, row: int, value: float, limit: float) -> str:
+        if self.codes:
+            return (
+                f"it has {limit + 1} levels of {self.columns}, but row {row} has code {value}. "
+                "List every group in the model's coords, including those with no rows yet, and "
+                "code them from 0."
+            )
+        return (
+            f"row {row} of {self.columns} lies outside the HSGP's boundary, which was fixed when "
+            "the model was built. Give the HSGP an `L` that covers all rows to come."
+        )
+
+
+def ranges(structure: Structure) -> list[Range]:
+    """Group codes and HSGP inputs, which give a wrong number in silence when out of range."""
+    found = []
+    parameters = {parameter.value for parameter in structure.parameters}
+
+    def columns_of(variable: Variable) -> str:
+        graph = reads([variable])
+        names = [repr(name) for name, x in structure.inputs.items() if x in graph]
+        return "" if graph & parameters else " and ".join(names)
+
+    roots = [*structure.distributions]
+    if structure.likelihood_potentials:
+        roots.append(structure.log_likelihood)
+    for node in toposort(roots):
+        if isinstance(node.op, AdvancedSubtensor):
+            array, *indices = node.inputs
+            for axis, entry in enumerate(node.op.idx_list):
+                if isinstance(entry, slice) or indices[entry].dtype == "bool":
+                    continue
+                if names := columns_of(indices[entry]):
+                    found.append(Range(indices[entry], array.shape[axis] - 1, names, codes=True))
+        elif (basis := _hsgp_position(node.outputs[0])) and (names := columns_of(basis[0])):
+            found.append(Range(basis[0], 2 * basis[1].max(), names, codes=False))
+    return found
+
+
+def _hsgp_position(variable: Variable) -> tuple[Variable, Variable] | None:
+    """`x + L` and `L`, if this is a basis function `sin(sqrt(eigenvalue) * (x + L))`."""
+    if not isinstance(op_of(variable), scalar.Sin | scalar.Cos):
+        return None
+    (angle,) = variable.owner.inputs
+    if not isinstance(op_of(angle), scalar.Mul) or len(angle.owner.inputs) != 2:
+        return None
+    frequency, position = angle.owner.inputs
+    while isinstance(op_of(frequency), DimShuffle):
+        (frequency,) = frequency.owner.inputs
+    if isinstance(op_of(frequency), scalar.Sqrt) and isinstance(op_of(position), scalar.Add):
+        return position, position.owner.inputs[-1]
+    return None
+
+
+def point_masses(structure: Structure) -> dict[str, Variable]:
+    """For each continuous outcome with point masses, the rows that fall on one."""
+    masses = {}
+    for outcome, distribution in zip(structure.outcomes, structure.distributions, strict=True):
+        op, value = op_of(distribution), structure.inputs[outcome.column]
+        if outcome.discrete or structure.joint:
+            continue
+        if isinstance(op, CensoredRV):
+            lower, upper = distribution.owner.inputs[-2:]
+            masses[outcome.column] = pt.eq(value, lower) | pt.eq(value, upper)
+        elif isinstance(op, _HurdleRV):
+            masses[outcome.column] = pt.eq(value, 0)
+    return masses
+
+
+def undrawable_reason(structure: Structure) -> str | None:
+    """Why a model has no forecast, if its graph shows that it has none."""
+    if structure.likelihood_potentials:
+        return (
+            f"its likelihood includes the Potential {structure.likelihood_potentials[0]!r}. Write "
+            "that as an observed variable, such as a pm.Censored or a pm.CustomDist with `random=`."
+        )
+    if structure.joint:
+        return own_rows_reason(structure)
+    for outcome, distribution in zip(structure.outcomes, structure.drawable, strict=True):
+        if structure.inputs[outcome.column] in reads([distribution]):
+            return (
+                f"the distribution of {outcome.name!r} reads that outcome itself. Pass bounds and "
+                "lags as columns of their own."
+            )
+    return None

@@ -1,0 +1,67 @@
+"""Draw a random variable once for each of many values of its parents."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from pytensor.graph import FunctionGraph, Variable
+from pytensor.graph.traversal import graph_inputs
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import RandomType
+
+from pymc_newhyp.models.kernels import link
+from pymc_newhyp.models.program import Program, rebuild
+
+
+def _generators(outputs: Sequence[Variable]) -> list[Variable]:
+    return [x for x in graph_inputs(outputs) if isinstance(x.type, RandomType)]
+
+
+class Drawer:
+    """Draws of `variable`, a graph of `batched` inputs (one value a draw) and `fixed` ones."""
+
+    def __init__(
+        self, variable: Variable, batched: Sequence[Variable], fixed: Sequence[Variable] = ()
+    ) -> None:
+        self.op, self.dtype = variable.owner.op, variable.dtype
+        # Only PyTensor's own distributions are sure to broadcast over their parameters.
+        self.at_once = (
+            isinstance(self.op, RandomVariable)
+            and self.op.rng_fn.__module__.startswith("pytensor.")
+            and not _generators(self.op.dist_params(variable.owner))
+        )
+        if self.at_once:
+            self.parameters = Program(self.op.dist_params(variable.owner), batched, fixed)
+        else:
+            shared = _generators([variable])
+            generators = [generator.type() for generator in shared]
+            outputs = rebuild([variable], dict(zip(shared, generators, strict=True)))
+            self.generator_count = len(generators)
+            self.single = link(FunctionGraph([*generators, *batched, *fixed], outputs, clone=True))
+
+    def __call__(
+        self,
+        shape: tuple[int, ...],
+        batched: Sequence[np.ndarray],
+        fixed: Sequence[np.ndarray],
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        """An array of `shape`, with draws on its first axis."""
+        with np.errstate(all="ignore"):
+            if self.at_once:
+                return self._all_at_once(shape, self.parameters(shape[0], batched, fixed), rng)
+            draws = np.empty(shape, self.dtype)
+            generators = [rng] * self.generator_count
+            for draw in range(shape[0]):
+                parents = [values[draw, ...] for values in batched]
+                draws[draw] = self.single(*generators, *parents, *fixed)[0]
+            return draws
+
+    def _all_at_once(
+        self, shape: tuple[int, ...], parameters: list[np.ndarray], rng: np.random.Generator
+    ) -> np.ndarray:
+        size = shape[: len(shape) - self.op.ndim_supp]
+        aligned = [
+            np.expand_dims(values, tuple(range(1, 1 + len(size) + core - values.ndim)))
+            for values, core in zip(parameters, self.op.ndims_params, strict=True)
+        ]
+        return np.asarray(self.op.rng_fn(rng, *aligned, size), self.dtype)

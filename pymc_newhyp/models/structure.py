@@ -1,0 +1,194 @@
+"""Read a PyMC model into graphs of its parameters and of any number of rows."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.shape_utils import change_dist_size
+from pymc.variational.minibatch_rv import MinibatchRandomVariable
+from pytensor.compile import SharedVariable
+from pytensor.graph import Variable
+from pytensor.tensor import TensorType
+from pytensor.tensor.math import Sum
+
+from pymc_newhyp.errors import NewhypError
+from pymc_newhyp.models import containers
+from pymc_newhyp.models.containers import Column
+from pymc_newhyp.models.potentials import split_potentials
+from pymc_newhyp.models.prior import read_parameters
+from pymc_newhyp.models.program import evaluate, op_of, reads, rebuild
+from pymc_newhyp.rows import Rows
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """An observed variable, and the column that holds its values."""
+
+    name: str
+    column: str
+    discrete: bool
+
+
+class Structure:
+    """A model's graphs, cut loose from it, so that later changes to the model do not reach them.
+
+    Each graph is a function of the parameters' values, of `count` (the number of rows) and of
+    `inputs` (an array for each column). Containers named in `fixed` are not taken as per-row.
+    """
+
+    def __init__(self, model: pm.Model, fixed: Collection[str] = ()) -> None:
+        _refuse_unsupported(model)
+        observed = {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
+        graphs = [*model.basic_RVs, *observed.values(), *model.potentials, *model.deterministics]
+        frozen = {
+            x: pt.constant(x.get_value(), name=x.name)
+            for x in reads(graphs)
+            if isinstance(x, SharedVariable) and isinstance(x.type, TensorType)
+        }
+        data = {x: frozen[x].data for x in model.data_vars if x in frozen}
+        outcomes = dict(zip(observed, evaluate(rebuild([*observed.values()], frozen)), strict=True))
+        count = containers.count_rows(model, [*outcomes.values()], data)
+        candidates = containers.row_containers(model, data, count, fixed)
+        in_prior, by_row, baked = split_potentials(model, candidates)
+        if not (observed or by_row or baked):
+            raise NewhypError(
+                "it has no observed variable. Give it one; its container may hold no rows yet."
+            )
+
+        # Terms of the likelihood that do not fall into one factor a row.
+        self.joint = [potential.name for potential in baked] + [
+            rv.name
+            for rv, values in outcomes.items()
+            if values.ndim <= getattr(rv.owner.op, "ndim_supp", 0) or len(values) != count
+        ]
+        likelihood = [*observed, *by_row, *baked]
+        read = reads([*likelihood, *observed.values()], model.free_RVs)
+        per_row = {x: data[x] for x in candidates if x in read and not self.joint}
+        self._read_columns(model, per_row, outcomes, likelihood, count)
+        self.parameters = read_parameters(model, frozen)
+        self.row_dim = containers.row_dim(model)
+        self.count = pt.lscalar("rows")
+
+        values = {rv: p.value for rv, p in zip(model.free_RVs, self.parameters, strict=True)}
+        self.potentials = rebuild(in_prior, frozen | values)
+        for rv, outcome in zip(observed, self.outcomes, strict=True):
+            held = pt.constant(outcomes[rv])
+            values[rv] = pt.cast(held if self.joint else self.inputs[outcome.column], rv.dtype)
+        rows = frozen | {x: self.inputs[x.name] for x in per_row}
+        if not self.joint and (length := model.dim_lengths.get(self.row_dim)) is not None:
+            rows[length] = self.count
+        self._read_likelihood(outcomes, by_row + baked, values, rows)
+
+        self.derived = {
+            outcome.column: rebuild([value], rows)[0]
+            for outcome, value in zip(self.outcomes, observed.values(), strict=True)
+            if outcome.column not in self.containers and reads([value]) & set(per_row)
+        }
+        named = rebuild(model.deterministics, values | rows)
+        self.deterministics = {x.name: g for x, g in zip(model.deterministics, named, strict=True)}
+        self.fixed = {x.name: array for x, array in data.items() if x not in per_row}
+        self.unread = {x.name: x.get_value() for x in model.data_vars if x not in read}
+        self.dims = {name: tuple(dims) for name, dims in model.named_vars_to_dims.items()}
+        self.coords = {d: c for d, c in model.coords.items() if c is not None and d != self.row_dim}
+        prior = reads([*model.free_RVs, *in_prior])
+        self.read_by_prior = [x.name for x in per_row if x in prior]
+
+    @cached_property
+    def covariates(self) -> list[str]:
+        """The columns, other than outcomes, that the likelihood reads."""
+        outcomes, read = {o.column for o in self.outcomes}, reads([self.log_likelihood])
+        return [name for name, x in self.inputs.items() if x in read and name not in outcomes]
+
+    @property
+    def arguments(self) -> list[Variable]:
+        return [self.count, *self.inputs.values()]
+
+    def values(self, rows: Rows) -> list[Any]:
+        """The values of `arguments`. A graph that does not read a column takes None for it."""
+        return [np.int64(rows.count), *(rows.columns.get(name) for name in self.inputs)]
+
+    def _read_columns(
+        self,
+        model: pm.Model,
+        per_row: Mapping[Variable, np.ndarray],
+        outcomes: Mapping[Variable, np.ndarray],
+        likelihood: Sequence[Variable],
+        count: int,
+    ) -> None:
+        self.containers = [x.name for x in per_row]
+        arrays = {x.name: values for x, values in per_row.items()}
+        self.columns = {
+            x.name: containers.describe(model, x, values, likelihood)
+            for x, values in per_row.items()
+        }
+        self.outcomes = []
+        for rv, values in outcomes.items():
+            source = containers.plain_container(model.rvs_to_values[rv])
+            name, discrete = (source if source in per_row else rv).name, "float" not in rv.dtype
+            self.outcomes.append(Outcome(rv.name, name, discrete))
+            arrays.setdefault(name, np.atleast_1d(values))
+            self.columns[name] = Column(
+                arrays[name].shape[1:], "int64" if discrete else "float64", whole=discrete
+            )
+        self.held = Rows(arrays, count)
+        self.inputs = {
+            name: pt.tensor(name, dtype=column.dtype, shape=(None,) * arrays[name].ndim)
+            for name, column in self.columns.items()
+        }
+
+    def _read_likelihood(
+        self,
+        outcomes: Mapping[Variable, np.ndarray],
+        potentials: Sequence[Variable],
+        values: Mapping[Variable, Variable],
+        rows: Mapping[Variable, Variable],
+    ) -> None:
+        self.distributions, terms = [], []
+        for rv, held in outcomes.items():
+            resized = rv
+            if not self.joint:
+                batch_shape = held.shape[1 : held.ndim - getattr(rv.owner.op, "ndim_supp", 0)]
+                resized = change_dist_size(rv, (self.count, *batch_shape))
+            (distribution,) = rebuild([resized], {x: v for x, v in values.items() if x is not rv})
+            terms.append(pm.logp(distribution, values[rv], warn_rvs=False))
+            self.distributions.append(distribution)
+        for potential in rebuild(potentials, values):
+            summed = isinstance(op_of(potential), Sum) and potential.ndim == 0
+            terms.append(potential.owner.inputs[0] if summed else potential)
+        self.likelihood_potentials = [potential.name for potential in potentials]
+        # Distributions keep the containers' own dtypes, which their inner graphs are built for.
+        typed = {x: pt.cast(new, x.dtype) for x, new in rows.items()}
+        self.drawable = rebuild(self.distributions, rows, inline=True)
+        self.distributions = rebuild(self.distributions, typed)
+        terms = rebuild(terms, rows)
+        self.joint += [
+            name
+            for name, term in zip([*(x.name for x in [*outcomes, *potentials])], terms, strict=True)
+            if term.ndim == 0 and name not in self.joint
+        ]
+        if self.joint:
+            share = sum(term.sum() for term in terms) / self.count
+            self.log_likelihood = pt.alloc(share, self.count)
+        else:
+            by_row = [
+                term.sum(tuple(range(1, term.ndim))) if term.ndim > 1 else term for term in terms
+            ]
+            self.log_likelihood = sum(by_row[1:], by_row[0])
+
+
+def _refuse_unsupported(model: pm.Model) -> None:
+    for rv in model.observed_RVs:
+        name = rv.name.removesuffix("_observed")
+        if f"{name}_unobserved" in model.named_vars:
+            raise NewhypError(
+                f"the outcome {name!r} has missing values, which PyMC would impute. "
+                "Drop those rows: they add nothing to the evidence."
+            )
+        if isinstance(rv.owner.op, MinibatchRandomVariable):
+            raise NewhypError(
+                f"the outcome {rv.name!r} is a minibatch. Build the model without `total_size`."
+            )

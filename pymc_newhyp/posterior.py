@@ -1,0 +1,230 @@
+"""What one hypothesis has learnt: a fit for each strength of its tilt, and its log score.
+
+A tilted prior is a mixture over strengths. Each strength is followed by a fit of its own, and the
+tilt's normaliser cancels in its score: `Z(tilt + rows) / Z(tilt)`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from pymc_newhyp.errors import ImpossibleData, NewhypError
+from pymc_newhyp.inference import engine
+from pymc_newhyp.inference.fit import Fit, log_mean_exp, resample, to_weights
+from pymc_newhyp.inference.target import Target
+from pymc_newhyp.models.density import Density
+from pymc_newhyp.rows import Block, Rows, Store
+
+# The share of the tolerance that a prior's normaliser may use up.
+NORMALISER_TOLERANCE = 0.6
+MINOR_STRENGTH = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Tilt:
+    """The mixture, by `shares`, of the priors `G * exp(strength * L)`, each normalised.
+
+    `L` is the log likelihood of `blocks`. `design_rows` and `left_out`, the share of the forecast
+    that lay outside the model's support or far out in a heavy tail, are for reports.
+    """
+
+    blocks: tuple[Block, ...] = ()
+    strengths: np.ndarray = field(default_factory=lambda: np.zeros(1))
+    shares: np.ndarray = field(default_factory=lambda: np.ones(1))
+    design_rows: int = 0
+    left_out: float = 0.0
+
+    def at(self, strength: float) -> list[Block]:
+        return [block.raised(strength) for block in self.blocks]
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """A hypothesis's prior, the rows it has taken in, and its fits.
+
+    Attributes
+    ----------
+    fits
+        One for each strength; None where the rows are impossible.
+    log_normalisers, normaliser_errors
+        The log integral of each strength's prior, and its standard error.
+    prior_fits
+        The fits of a tilted prior, before any row.
+    rows_unscored
+        The first rows, which made an improper prior proper, and count as part of it.
+    """
+
+    density: Density
+    tilt: Tilt
+    store: Store
+    fits: tuple[Fit | None, ...]
+    log_normalisers: np.ndarray
+    normaliser_errors: np.ndarray
+    prior_fits: tuple[Fit, ...] = ()
+    rows_unscored: int = 0
+
+    @property
+    def rows_scored(self) -> int:
+        return self.store.count - self.rows_unscored
+
+    def target(self, position: int) -> Target:
+        return Target(
+            self.density, [*self.tilt.at(self.tilt.strengths[position]), Block(self.store.rows)]
+        )
+
+    @cached_property
+    def _log_terms(self) -> np.ndarray:
+        evidences = np.array([fit.log_evidence if fit else -np.inf for fit in self.fits])
+        return np.log(self.tilt.shares) + evidences - self.log_normalisers
+
+    @cached_property
+    def log_score(self) -> float:
+        """The joint log predictive density of the rows scored."""
+        if not self.rows_scored:
+            return 0.0
+        return float(log_mean_exp(self._log_terms) + np.log(len(self.fits)))
+
+    @cached_property
+    def shares(self) -> np.ndarray:
+        """The probability of each strength."""
+        return to_weights(self._log_terms)
+
+    @cached_property
+    def log_score_se(self) -> float:
+        if not self.rows_scored:
+            return 0.0
+        errors = [fit.error if fit else 0.0 for fit in self.fits]
+        return float(self.shares @ np.hypot(errors, self.normaliser_errors))
+
+    def at_entry(self) -> Posterior:
+        """The tilted prior."""
+        return replace(self, store=Store(), fits=self.prior_fits)
+
+    def particles(self) -> tuple[np.ndarray, np.ndarray]:
+        """The working draws of all strengths that matter, and their weights."""
+        live = [
+            (fit, s) for fit, s in zip(self.fits, self.shares, strict=True) if fit and s > 1e-12
+        ]
+        return (
+            np.vstack([fit.points for fit, _ in live]),
+            np.concatenate([share * fit.weights for fit, share in live]),
+        )
+
+    def resampled(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Equally weighted draws that cost nothing, and may repeat."""
+        points, weights = self.particles()
+        return points[rng.permutation(resample(weights, count, rng))]
+
+    def draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Equally weighted draws, made afresh. Those of a Markov chain keep their order."""
+        strengths = rng.permutation(resample(self.shares, count, rng))
+        points = np.empty((count, self.density.prior.size))
+        for position, fit in enumerate(self.fits):
+            chosen = strengths == position
+            if fit and chosen.any():
+                points[chosen] = engine.posterior_draws(
+                    fit, self.target(position), int(chosen.sum()), rng
+                )
+        return points
+
+    def _tolerances(self, tolerance: float) -> np.ndarray:
+        """What each fit's error may be, for the log score's to be within `tolerance`."""
+        minor = self.shares < MINOR_STRENGTH
+        allowed = tolerance * (np.where(minor, 3, 0.9) if minor.any() else 1)
+        return np.sqrt(allowed**2 - self.normaliser_errors**2)
+
+
+def enter(density: Density, tilt: Tilt, tolerance: float, rng: np.random.Generator) -> Posterior:
+    """A hypothesis before its first row."""
+    if density.prior.improper:
+        raise NewhypError(
+            f"the prior of {density.prior.improper[0]!r} is improper, so the model has no "
+            "evidence. Give it a proper prior, or start the ensemble with `weights=`."
+        )
+    tolerance, fits, reached = NORMALISER_TOLERANCE * tolerance, [], 0.0
+    for strength in tilt.strengths:
+        target = Target(density, tilt.at(strength))
+        if fits:
+            before, added = Target(density, tilt.at(reached)), tilt.at(strength - reached)
+            last = strength == tilt.strengths[-1]
+            fits.append(engine.advance(fits[-1], before, added, target, tolerance, rng, last)[0])
+        else:
+            fits.append(_fit_prior(target, tolerance, rng))
+        reached = strength
+    return _from_prior_fits(density, tilt, fits)
+
+
+def _fit_prior(target: Target, tolerance: float, rng: np.random.Generator) -> Fit:
+    try:
+        return engine.first_fit(target, tolerance, rng)
+    except NewhypError as error:
+        if target.density.prior.normalised:
+            raise
+        raise NewhypError(
+            "its prior could not be normalised, and may be improper. Give every variable a proper "
+            "distribution, or start the ensemble with `weights=`."
+        ) from error
+
+
+def _from_prior_fits(density: Density, tilt: Tilt, fits: Sequence[Fit]) -> Posterior:
+    return Posterior(
+        density,
+        tilt,
+        Store(),
+        tuple(fits),
+        log_normalisers=np.array([fit.log_evidence for fit in fits]),
+        normaliser_errors=np.array([fit.error for fit in fits]),
+        prior_fits=tuple(fits) if tilt.blocks else (),
+    )
+
+
+def start(
+    density: Density,
+    rows: Rows,
+    hint: np.ndarray | None,
+    needs_evidence: bool,
+    tolerance: float,
+    rng: np.random.Generator,
+) -> Posterior:
+    """An untilted hypothesis, fitted to the rows it holds. The caller supplies the store."""
+    target = Target(density, [Block(rows)])
+    if not needs_evidence and rows.count and any(p.flat for p in density.prior.parameters):
+        fit = engine.first_fit(target, NORMALISER_TOLERANCE * tolerance, rng, hint)
+        return replace(_from_prior_fits(density, Tilt(), [fit]), rows_unscored=rows.count)
+    prior = enter(density, Tilt(), tolerance, rng)
+    if not rows.count:
+        return prior
+    try:
+        return replace(
+            prior, fits=(engine.first_fit(target, prior._tolerances(tolerance)[0], rng, hint),)
+        )
+    except ImpossibleData:
+        return replace(prior, fits=(None,))
+
+
+def learn(
+    old: Posterior, batch: Rows, store: Store, tolerance: float, rng: np.random.Generator
+) -> tuple[tuple[Fit | None, ...], float]:
+    """The fits after `batch`, which `store` ends with, and the error of the batch's log score."""
+    new, fits = replace(old, store=store), list(old.fits)
+    errors, leader = np.zeros(len(fits)), np.argmax(old.shares)
+    for position, allowed in enumerate(old._tolerances(tolerance)):
+        if fit := fits[position]:
+            before, after = old.target(position), new.target(position)
+            try:
+                fits[position], errors[position] = engine.advance(
+                    fit, before, [Block(batch)], after, allowed, rng, vigilant=position == leader
+                )
+            except ImpossibleData:
+                fits[position] = None
+    # A strength that this batch has made important needs more accuracy than it was given.
+    while (new := replace(new, fits=tuple(fits))).log_score_se > tolerance:
+        for position, allowed in enumerate(new._tolerances(0.999 * tolerance)):
+            if fit := fits[position]:
+                fits[position] = engine.sharpen(fit, new.target(position), allowed, rng)
+    through_prior = np.abs(new.shares - old.shares) @ old.normaliser_errors
+    return new.fits, float(np.hypot(new.shares @ errors, through_prior))

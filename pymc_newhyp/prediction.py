@@ -1,0 +1,146 @@
+"""What an ensemble says about rows that it has not taken in. Nothing here changes it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pymc_newhyp import posterior
+from pymc_newhyp.errors import about
+from pymc_newhyp.forecast import mixture_draws
+from pymc_newhyp.inference.fit import log_mean_exp
+from pymc_newhyp.models.binding import MissingColumn, Table
+from pymc_newhyp.rows import Rows, Store
+from pymc_newhyp.state import Member, State
+from pymc_newhyp.steps.updating import bind_batch
+
+VALUES_AT_ONCE = 2**17
+# No density rises this many nats above another hypothesis's at the same row.
+OUT_OF_REACH = 100.0
+SURPRISE_BUDGET = 2e8
+MAX_REPLICATES = 2**18
+
+
+def predictive_draws(
+    state: State, table: Table, count: int, rng: np.random.Generator
+) -> dict[str, np.ndarray]:
+    """Draws of each outcome from the weighted mixture, of shape (count, rows)."""
+    forecasters = [member.forecaster(member.bind(table, None)) for member in state.live]
+    return mixture_draws(forecasters, np.exp(state.live_log_weights), state.outcomes, count, rng)
+
+
+def observed_outcomes(state: State, table: Table) -> Rows | None:
+    """The table's outcomes, if it has them all."""
+    member = state.live[0]
+    names = [table.find([outcome.column, outcome.name]) for outcome in state.outcomes]
+    if any(name and table.is_blank(name) for name in names):
+        return None
+    try:
+        return member.bound.outcomes_in(member.bind(table, state.outcomes), state.outcomes)
+    except MissingColumn:
+        return None
+
+
+def score(state: State, table: Table) -> np.ndarray:
+    """The log density of each row under the weighted mixture."""
+    batches, outcomes = bind_batch(state, table)
+    total = np.full(outcomes.count, -np.inf)
+    for position in np.argsort(-state.live_log_weights):
+        member, log_weight = state.live[position], state.live_log_weights[position]
+        if log_weight < total.min(initial=np.inf) - OUT_OF_REACH:
+            break
+        rows = batches[member.name]
+        scores, errors = _row_scores(member, rows, *member.posterior.particles())
+        with np.errstate(invalid="ignore"):
+            # Draws that miss a row understate its score, by a margin that grows with the error.
+            share = np.exp(np.minimum(0, log_weight + scores + 20 * errors - total))
+        doubtful = ~(share * errors <= state.settings.tolerance)
+        for row in np.flatnonzero(doubtful) if member.bound.density.separable else ():
+            scores[row] = _refitted_score(state, member, rows.take(slice(row, row + 1)))
+        total = np.logaddexp(total, log_weight + scores)
+    return total
+
+
+def _row_scores(
+    member: Member, rows: Rows, points: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's log predictive density under one hypothesis, and its standard error."""
+    density = member.bound.density
+    points, weights = points[weights > 0], weights[weights > 0]
+    scores, errors = np.empty(rows.count), np.empty(rows.count)
+    step = max(1, VALUES_AT_ONCE // len(points)) if density.separable else rows.count
+    for start in range(0, rows.count, step):
+        part = slice(start, start + step)
+        values = density.pointwise(points, rows.take(part) if density.separable else rows)
+        top = values.max(axis=0)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            values = np.exp(values - np.where(np.isfinite(top), top, 0), out=values)
+            means = weights @ values
+            scores[part] = top + np.log(means)
+            errors[part] = np.sqrt(weights**2 @ np.square(values - means, out=values)) / means
+    return scores, errors
+
+
+def _refitted_score(state: State, member: Member, row: Rows) -> float:
+    """The score of a row too far out for the present draws, as an update would find it."""
+    old, settings = member.posterior, state.settings
+    store = Store.of(Rows.join([old.store.rows, row]) if old.store.count else row)
+    with about(member.name):
+        fits, _ = posterior.learn(old, row, store, settings.tolerance, settings.rng(state.step, 3))
+    return replace(old, store=store, fits=fits).log_score - old.log_score
+
+
+def surprise(state: State, table: Table) -> float:
+    """The share of replicates of the batch whose summed row log scores are as low as its own."""
+    batches, outcomes = bind_batch(state, table)
+    if not outcomes.count:
+        return 1.0
+    rng, weights = state.settings.rng(state.step, 4), np.exp(state.live_log_weights)
+    # Any fixed statistic gives a valid p-value, so a few draws of the mixture serve for it.
+    draws = np.ceil(weights.round(6) * np.clip(20_000 // outcomes.count, 4, 64)).astype(int)
+    judges = [
+        (member, weight, member.posterior.resampled(count, rng))
+        for member, weight, count in zip(state.live, state.live_log_weights, draws, strict=True)
+        if count
+    ]
+
+    def summed_scores(replicates: dict[str, np.ndarray]) -> np.ndarray:
+        terms = [
+            log_weight + _replicate_scores(state, member, batches[member.name], points, replicates)
+            for member, log_weight, points in judges
+        ]
+        return log_mean_exp(np.array(terms)).sum(axis=1)
+
+    (own,) = summed_scores({name: values[None] for name, values in outcomes.columns.items()})
+    forecasters = [member.forecaster(batches[member.name]) for member in state.live]
+    cost = draws.sum() * outcomes.count
+    limit, step = (
+        np.clip(SURPRISE_BUDGET // cost, 200, MAX_REPLICATES),
+        int(np.clip(2**22 // cost, 1, 4096)),
+    )
+    made = as_low = 0
+    # Small chances need many replicates, and large ones few.
+    while made < limit and (made < 2000 or as_low < 100):
+        scores = summed_scores(mixture_draws(forecasters, weights, state.outcomes, step, rng))
+        as_low += np.count_nonzero(
+            (scores <= own) | np.isclose(scores, own, rtol=1e-10, atol=1e-10)
+        )
+        made += step
+    return float((as_low + 1) / (made + 1))
+
+
+def _replicate_scores(
+    state: State, member: Member, rows: Rows, points: np.ndarray, replicates: dict[str, np.ndarray]
+) -> np.ndarray:
+    """One hypothesis's log density of each row of each replicate, of shape (replicates, rows)."""
+    density, columns = member.bound.density, member.bound.outcome_columns(state.outcomes)
+    count = len(next(iter(replicates.values())))
+    versions = [
+        rows.with_columns({columns[name]: values[i] for name, values in replicates.items()})
+        for i in range(0 if density.separable else count)
+    ] or [
+        rows.take(np.tile(np.arange(rows.count), count)).with_columns(
+            {columns[name]: x.reshape(-1, *x.shape[2:]) for name, x in replicates.items()}
+        )
+    ]
+    scores = [log_mean_exp(density.pointwise(points, version)) for version in versions]
+    return np.concatenate(scores).reshape(count, rows.count)

@@ -1,0 +1,194 @@
+"""The immutable table of hypotheses, weights and history. Each step of an ensemble makes a new one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from pymc_newhyp.errors import NewhypError, about
+from pymc_newhyp.forecast import Forecaster
+from pymc_newhyp.hypothesis import Bound
+from pymc_newhyp.models.binding import Table
+from pymc_newhyp.models.structure import Outcome
+from pymc_newhyp.posterior import Posterior
+from pymc_newhyp.repeats import Ledger
+from pymc_newhyp.rows import Rows, Store
+from pymc_newhyp.weights import extend_log_weights, normalise
+
+HISTORY_COLUMNS = ["step", "event", "rows", "hypothesis", "weight", "log_score", "log_score_se"]
+
+
+@dataclass(frozen=True)
+class Settings:
+    forgetting: float
+    draws: int
+    tolerance: float
+    seed: int
+    weights_given: bool
+
+    def rng(self, *keys: int) -> np.random.Generator:
+        """A stream that depends only on the seed and `keys`, never on what was asked before."""
+        return np.random.default_rng([self.seed, *keys])
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """A hypothesis in an ensemble.
+
+    Attributes
+    ----------
+    origin
+        How it came in. A replayed hypothesis counts as a starting one from then on.
+    entry_step, entry_weight
+        The step at which it came in, and its weight then.
+    log_prior
+        Its prior probability, unnormalised; NaN for a newcomer that was not replayed.
+    ruled_out
+        Why its weight is exactly zero, if it is. It then takes in no more rows.
+    clash
+        Why it cannot take new rows, if a container of its shares a name but not a meaning.
+    borrowed
+        Containers whose values the old hypotheses took, by name, as their inputs to its design.
+    """
+
+    name: str
+    bound: Bound
+    posterior: Posterior
+    origin: Literal["start", "added", "replayed"]
+    entry_step: int
+    entry_weight: float = np.nan
+    log_prior: float = np.nan
+    ruled_out: str = ""
+    clash: str = ""
+    borrowed: tuple[str, ...] = ()
+
+    @property
+    def by_rule(self) -> bool:
+        """Whether its weight is Prop. 1's alone, which is the same for a good model and a bad one."""
+        return self.origin == "added" and not self.posterior.rows_scored
+
+    def bind(self, table: Table, outcomes: Sequence[Outcome] | None) -> Rows:
+        """The table's rows for this hypothesis; only their inputs if `outcomes` is None."""
+        with about(self.name):
+            if self.clash:
+                raise NewhypError(self.clash)
+            if outcomes is None:
+                return self.bound.bind_inputs(table)
+            return self.bound.bind(table, outcomes, self.posterior.store.rows)
+
+    def forecaster(self, rows: Rows) -> Forecaster:
+        return Forecaster(self.name, self.bound, self.posterior, rows)
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """Everything an ensemble knows.
+
+    Every member's store ends with the last row seen, unless it is ruled out. `seen` holds the
+    outcomes of all rows, under the names of `outcomes`. `records` has the `HISTORY_COLUMNS`.
+    """
+
+    settings: Settings
+    outcomes: tuple[Outcome, ...]
+    members: tuple[Member, ...]
+    log_weights: np.ndarray
+    seen: Store
+    records: Store = field(default_factory=Store)
+    step: int = -1
+    # The ledger of `witnessed` rows, if a step has handed it on.
+    known_ledger: Ledger | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return [member.name for member in self.members]
+
+    @property
+    def weights(self) -> np.ndarray:
+        return np.exp(self.log_weights)
+
+    @cached_property
+    def live(self) -> list[Member]:
+        """The members that are not ruled out."""
+        return [member for member in self.members if not member.ruled_out]
+
+    @cached_property
+    def live_log_weights(self) -> np.ndarray:
+        return self.log_weights[[not member.ruled_out for member in self.members]]
+
+    def member(self, name: Any) -> Member:
+        if name not in self.names:
+            raise NewhypError(f"There is no hypothesis {name!r}. The ensemble has {self.names}.")
+        return self.members[self.names.index(name)]
+
+    @property
+    def entry_weight(self) -> float:
+        guess = np.zeros(len(self.members) + 1)
+        return float(np.exp(extend_log_weights(self.log_weights, guess)[-1]))
+
+    @property
+    def weight_errors(self) -> np.ndarray:
+        """The Monte Carlo standard error of each weight, from those of the log scores."""
+        weights = self.weights
+        errors = np.array([member.posterior.log_score_se for member in self.members])
+        if self.settings.weights_given and not self.step:
+            return np.zeros(len(weights))
+        others = (weights @ (weights * errors**2) - (weights * errors) ** 2).clip(0)
+        return weights * np.sqrt(((1 - weights) * errors) ** 2 + others)
+
+    @cached_property
+    def witness(self) -> Member | None:
+        """The member that has kept the most columns of all the rows seen."""
+        complete = [m for m in self.live if m.posterior.store.count == self.seen.count]
+        return max(complete, key=lambda member: len(member.bound.held.columns), default=None)
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        if self.known_ledger:
+            return self.known_ledger
+        return Ledger.of((self.witness.posterior.store if self.witness else self.seen).rows)
+
+    @property
+    def history(self) -> pd.DataFrame:
+        return pd.DataFrame({name: self.records.rows.columns[name] for name in HISTORY_COLUMNS})
+
+    def after(
+        self,
+        event: str,
+        members: Sequence[Member],
+        log_weights: np.ndarray,
+        scores: np.ndarray | None = None,
+        **changes: Any,
+    ) -> State:
+        """The next state. `scores` has the log score that each member got, and its error."""
+        step, log_weights, count = self.step + 1, normalise(log_weights), len(members)
+        weights = np.exp(log_weights)
+        members = [
+            replace(member, entry_weight=float(weight)) if member.entry_step == step else member
+            for member, weight in zip(members, weights, strict=True)
+        ]
+        scores = np.full((count, 2), np.nan) if scores is None else scores
+        values = [
+            np.full(count, step),
+            np.full(count, event, object),
+            np.full(count, changes.get("seen", self.seen).count),
+            np.array([member.name for member in members], object),
+            weights,
+            *scores.T,
+        ]
+        records = self.records.extended(
+            Rows(dict(zip(HISTORY_COLUMNS, values, strict=True)), count)
+        )
+        changes.setdefault("known_ledger", None)
+        return replace(
+            self,
+            members=tuple(members),
+            log_weights=log_weights,
+            records=records,
+            step=step,
+            **changes,
+        )

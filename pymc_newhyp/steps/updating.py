@@ -1,0 +1,113 @@
+"""Algorithm 1 (a): Bayes' rule on a batch, and dropping hypotheses."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from pymc_newhyp import posterior
+from pymc_newhyp.errors import ImpossibleData, NewhypError, about
+from pymc_newhyp.models.binding import Table
+from pymc_newhyp.rows import Rows, same_values
+from pymc_newhyp.state import Member, State
+from pymc_newhyp.steps import agreement
+from pymc_newhyp.steps.starting import ruled_out
+from pymc_newhyp.work import Runner
+
+
+def bind_batch(state: State, table: Table) -> tuple[dict[str, Rows], Rows]:
+    """The table's rows for each live hypothesis, and their outcomes."""
+    batches = {member.name: member.bind(table, state.outcomes) for member in state.live}
+    bound_rows = {member.name: (member.bound, batches[member.name]) for member in state.live}
+    for member in state.live:
+        if member.by_rule:
+            with about(member.name):
+                agreement.check_same_meaning(member.bound, batches[member.name], state.outcomes)
+                _check_borrowed(member, batches)
+    return batches, agreement.common_outcomes(bound_rows, state.outcomes)
+
+
+def _check_borrowed(member: Member, batches: dict[str, Rows]) -> None:
+    for column in member.borrowed:
+        own = batches[member.name].columns[column]
+        for name, rows in batches.items():
+            if not same_values(own, rows.columns.get(column, own)):
+                raise NewhypError(
+                    f"its container {column!r} served as the design of {name!r}, but means "
+                    "something else there. Remove it, and add it again with `design=`."
+                )
+
+
+def update(state: State, table: Table, allow_repeat: bool, runner: Runner) -> State:
+    if not table.count:
+        return state
+    batches, outcomes = bind_batch(state, table)
+    witnessed = batches[state.witness.name] if state.witness else outcomes
+    if not allow_repeat and (row := state.ledger.first_repeat(witnessed)) is not None:
+        raise NewhypError(
+            f"The batch repeats rows that the ensemble has already seen, from its row {row} on. "
+            "Pass only new rows. To score a new model on the rows seen, `add` it with "
+            "`replay=True`. If these really are new, pass `allow_repeat=True`."
+        )
+    learnt = _learn(state, batches, runner)
+    members = [learnt.get(member.name, (member,))[0] for member in state.members]
+    scores = np.array([learnt.get(name, (None, np.nan, np.nan))[1:] for name in state.names])
+    if all(member.ruled_out for member in members):
+        raise ImpossibleData(
+            f"The batch is impossible under every hypothesis: {members[0].name!r}, for one. "
+            f"{members[0].ruled_out} Check the outcomes, or `add` a model that allows them."
+        )
+    possible = np.array([not member.ruled_out for member in members])
+    kept = state.settings.forgetting**outcomes.count
+    log_weights = np.full(len(members), -np.inf)
+    log_weights[possible] = kept * state.log_weights[possible] + scores[possible, 0]
+    # The ledger follows the witness, which changes if it is ruled out.
+    same_witness = not state.witness or not learnt[state.witness.name][0].ruled_out
+    ledger = state.ledger.extended(witnessed) if same_witness else None
+    seen = state.seen.extended(outcomes)
+    return state.after("update", members, log_weights, scores, seen=seen, known_ledger=ledger)
+
+
+def _learn(
+    state: State, batches: dict[str, Rows], runner: Runner
+) -> dict[str, tuple[Member, float, float]]:
+    """Each live member after its batch, with the batch's log score and the error of that."""
+    stores = {m.name: m.posterior.store.extended(batches[m.name]) for m in state.live}
+    jobs = {
+        member.name: partial(
+            posterior.learn,
+            replace(member.posterior, prior_fits=()) if runner.executor else member.posterior,
+            batches[member.name],
+            stores[member.name],
+            state.settings.tolerance,
+            state.settings.rng(state.step + 1),
+        )
+        for member in state.live
+    }
+    learnt = {}
+    for member, (fits, error) in zip(state.live, runner.run("Updating", jobs), strict=True):
+        new = replace(member.posterior, store=stores[member.name], fits=fits)
+        reason = "" if any(fits) else ruled_out(new, _culprit(member, batches[member.name], state))
+        score = new.log_score - member.posterior.log_score
+        learnt[member.name] = replace(member, posterior=new, ruled_out=reason), score, error
+    return learnt
+
+
+def _culprit(member: Member, batch: Rows, state: State) -> str:
+    points = member.posterior.resampled(16, state.settings.rng(state.step))
+    possible = np.isfinite(member.bound.density.pointwise(points, batch)).any(axis=0)
+    where = f"the batch of step {state.step + 1}"
+    return where if possible.all() else f"row {np.argmin(possible)} of {where}"
+
+
+def drop(state: State, names: Sequence[str], event: str) -> State:
+    if not names:
+        return state
+    if all(member.name in names for member in state.live):
+        raise NewhypError(
+            f"Dropping {list(names)} would leave no hypothesis with any weight. Keep at least one."
+        )
+    kept = [name not in names for name in state.names]
+    members = [member for member in state.members if member.name not in names]
+    return state.after(event, members, state.log_weights[kept])

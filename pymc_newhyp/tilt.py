@@ -1,0 +1,127 @@
+"""Proposition 3: a newcomer's prior, tilted by what the old hypotheses forecast.
+
+With the newcomer's own prior `G`, its likelihood `m` and the forecast `f`,
+
+    P(theta) ∝ G(theta) * exp(s * L(theta))
+    L(theta) = mean over design rows x of the expectation of log m(y | x, theta) under f(y | x)
+
+The strength `s` is how many rows the forecast counts for. The paper has `s = 1`.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from pymc_newhyp import quadrature
+from pymc_newhyp.errors import NewhypError
+from pymc_newhyp.forecast import Forecast
+from pymc_newhyp.hypothesis import Bound
+from pymc_newhyp.limits import check_number
+from pymc_newhyp.models.binding import Table
+from pymc_newhyp.models.structure import Outcome
+from pymc_newhyp.models.tilted import with_tilt
+from pymc_newhyp.posterior import Tilt
+from pymc_newhyp.rows import Rows
+
+AUTO_STRENGTHS = (1, 8, 64, 512)
+UNTILTED_SHARE = 0.001
+MAX_STRENGTH = 1e9
+
+
+def strength_mixture(strength: Any, rows_seen: int) -> tuple[np.ndarray, np.ndarray]:
+    """The strengths, in rising order, and the prior probability of each."""
+    if not (isinstance(strength, str) and strength == "auto"):
+        return np.array([check_number(strength, "strength", 0, MAX_STRENGTH)]), np.ones(1)
+    tilted = [s for s in AUTO_STRENGTHS if s <= rows_seen]
+    shares = np.array([UNTILTED_SHARE, *((1 - UNTILTED_SHARE) / len(tilted) for _ in tilted)])
+    return np.array([0.0, *tilted]), shares / shares.sum()
+
+
+def tilt_towards(
+    bound: Bound,
+    design: Rows,
+    draws: Mapping[str, np.ndarray],
+    strengths: np.ndarray,
+    shares: np.ndarray,
+    rng: np.random.Generator,
+) -> Tilt:
+    """Prop. 3, for the forecast `draws` of each of the model's outcome columns at `design`."""
+    structure = bound.compiled.structure
+    if structure.joint or not draws:
+        reason = bound.compiled.own_rows_only or "it has no observed variable to forecast."
+        raise NewhypError(f"its prior cannot be tilted, because {reason}")
+    outcomes = {
+        name: x.astype(structure.columns[name].dtype, copy=False) for name, x in draws.items()
+    }
+    inputs = design.only(name for name in design.columns if name not in outcomes)
+    blocks, left_out = quadrature.integrate(
+        quadrature.Integrand(bound.density, inputs, outcomes), rng
+    )
+    return Tilt(blocks, strengths, shares, design.count, left_out)
+
+
+def tilt_prior(model: Any, forecast: Forecast, *, strength: float = 1.0) -> pm.Model:
+    """Tilt a model's prior by a forecast (Prop. 3).
+
+    Parameters
+    ----------
+    model : pymc.Model, bambi.Model or Hypothesis
+    forecast : Forecast
+        From `Ensemble.forecast` or `Forecast.from_draws`. The latter is taken to be at the rows
+        that `model` holds.
+    strength : float
+        How many rows the forecast counts for.
+
+    Returns
+    -------
+    pymc.Model
+        A copy of the model with a `pm.Potential` named ``tilt``, which `set_data` does not move.
+        `pm.sample` on it also conditions on any rows it holds. PyMC's prior predictive sampling
+        ignores Potentials, and so the tilt.
+
+    Examples
+    --------
+    >>> with pm.Model() as model:
+    ...     _ = pm.Bernoulli("y", pm.Beta("p", 1, 1), observed=pm.Data("flips", [0]))
+    >>> tilted = tilt_prior(model, Forecast.from_draws({"y": [[1], [1], [1], [0]]}), strength=8)
+    >>> tilted.potentials
+    [tilt]
+    """
+    if not isinstance(forecast, Forecast):
+        raise NewhypError("`forecast` must come from `Ensemble.forecast` or `Forecast.from_draws`.")
+    strengths, shares = np.array([check_number(strength, "strength", 0, MAX_STRENGTH)]), np.ones(1)
+    bound = Bound(model)
+    if forecast.design is None:
+        design = bound.held.only(bound.compiled.inputs)
+    else:
+        design = bound.bind_inputs(Table(forecast.design))
+    draws = _draws_by_column(bound, forecast, design.count)
+    tilt = tilt_towards(bound, design, draws, strengths, shares, np.random.default_rng(0))
+    return with_tilt(bound.model, bound.compiled.structure, tilt.blocks, strengths, np.zeros(1))
+
+
+def _draws_by_column(bound: Bound, forecast: Forecast, rows: int) -> dict[str, np.ndarray]:
+    names = {name for o in bound.compiled.outcomes for name in (o.name, o.column)}
+    if not forecast.outcomes and names and not names >= set(forecast.draws):
+        raise NewhypError(
+            f"The forecast has draws of {list(forecast.draws)}, but the model's outcomes are "
+            f"{[o.name for o in bound.compiled.outcomes]}. Use the model's names."
+        )
+    outcomes = forecast.outcomes or [Outcome(name, name, False) for name in forecast.draws]
+    draws = {}
+    for outcome, column in zip(outcomes, bound.outcome_columns(outcomes).values(), strict=True):
+        values, spec = forecast.draws[outcome.name], bound.compiled.structure.columns[column]
+        if values.shape[1:] != (rows, *spec.row_shape):
+            raise NewhypError(
+                f"Each draw of {outcome.name!r} has shape {values.shape[1:]}, but the model holds "
+                f"{(rows, *spec.row_shape)}. Build the model on the rows that were forecast."
+            )
+        if (outcome.discrete and not spec.whole) or (spec.whole and np.any(values % 1)):
+            raise NewhypError(
+                f"Of the forecast of {outcome.name!r} and the model, one is a mass function and "
+                "the other a density. Make both discrete or both continuous."
+            )
+        draws[column] = values
+    return draws

@@ -1,0 +1,111 @@
+"""Run one job for each hypothesis, here or on an executor, with a progress bar if it takes long."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+from pymc_newhyp.errors import NewhypError, about
+
+SECONDS_BEFORE_BAR = 2.0
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def one_thread() -> Any:
+    """Our matrices are small: more BLAS threads only wait for each other, and change the rounding."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+def _on_worker(job: Callable[[], Any]) -> Any:
+    with one_thread():
+        return job()
+
+
+@dataclass(frozen=True)
+class Runner:
+    executor: Any = None
+    progressbar: bool = True
+
+    def __post_init__(self) -> None:
+        if self.executor is not None and not hasattr(self.executor, "submit"):
+            raise NewhypError("`executor` must be a concurrent.futures.Executor or a Dask Client.")
+
+    def run[T](self, title: str, jobs: Mapping[str, Callable[[], T]]) -> list[T]:
+        """The result of each job, in order. An error names the hypothesis whose job raised it."""
+        futures, results = {}, []
+        with one_thread(), self.progress(title, len(jobs)) as advance:
+            try:
+                if self.executor is not None:
+                    # A Dask client would take two equal jobs for one.
+                    dask = hasattr(self.executor, "get_executor")
+                    executor = self.executor.get_executor(pure=False) if dask else self.executor
+                    for name, job in jobs.items():
+                        futures[name] = executor.submit(_on_worker, job)
+                for name, job in jobs.items():
+                    with about(name):
+                        results.append(futures[name].result() if futures else job())
+                    advance()
+            finally:
+                for future in futures.values():
+                    future.cancel()
+        return results
+
+    @contextmanager
+    def progress(self, title: str, total: int | None = None) -> Iterator[Callable[[], None]]:
+        """Yields a function to call after each of `total` steps."""
+        if not self.progressbar:
+            yield lambda: None
+            return
+        bar = _LateBar(title, total)
+        timer = threading.Timer(SECONDS_BEFORE_BAR, bar.show)
+        timer.start()
+        try:
+            yield bar.advance
+        finally:
+            timer.cancel()
+            timer.join()
+            bar.close()
+
+
+class _LateBar:
+    """A progress bar in PyMC's style that costs nothing until it is shown."""
+
+    def __init__(self, title: str, total: int | None) -> None:
+        self.title, self.total, self.done = title, total, 0
+        self.display: Any = None
+
+    def show(self) -> None:
+        from pymc.progress_bar import default_progress_theme
+        from rich import progress
+        from rich.console import Console
+
+        console = Console(theme=default_progress_theme, stderr=True)
+        if console.is_terminal or console.is_jupyter:
+            display = progress.Progress(
+                progress.TextColumn("{task.description}", markup=False),
+                progress.BarColumn(),
+                progress.MofNCompleteColumn(),
+                progress.TimeElapsedColumn(),
+                console=console,
+                transient=True,
+            )
+            self.task = display.add_task(self.title, total=self.total, completed=self.done)
+            display.start()
+            self.display = display
+
+    def advance(self) -> None:
+        self.done += 1
+        if self.display:
+            self.display.update(self.task, completed=self.done)
+
+    def close(self) -> None:
+        if self.display:
+            self.display.stop()
