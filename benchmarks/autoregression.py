@@ -52,7 +52,8 @@ def simulated_accuracy(rng):
             score, *shares = results.mean(axis=0)
             error = results[:, 0].std() / np.sqrt(RUNS)
             rows.append([name, method, f"{score:.1f} ± {error:.1f}", *(f"{s:.2f}" for s in shares)])
-    header = ["series", "method", "log score", "true order at 50", "at 150", "coverage at 50", "at 150"]
+    shares = ["true order at 50", "at 150", "coverage at 50", "at 150"]
+    header = ["series", "method", "log score", *shares]
     print_table(header, rows)
 
 
