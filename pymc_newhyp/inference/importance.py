@@ -13,9 +13,10 @@ DRAWS = 1024
 MAX_VALUES = 2**24
 ADAPTATIONS = 3
 MANY_ROWS = 20_000
-# Below this share of effective draws, a tail or a funnel may be missing from them unseen.
-MIN_EFFICIENCY = 0.35
-MAX_PARETO_K = 0.7
+HEADROOM = 0.6
+# Shares of effective draws. Below the second, a tail or a funnel may be missing from them unseen.
+NEAR_NORMAL, MIN_EFFICIENCY = 0.75, 0.35
+MAX_PARETO_K = 0.5
 
 
 def weigh(target: Target, proposal: Proposal, count: int, rng: np.random.Generator) -> Fit:
@@ -52,36 +53,47 @@ def sample(
     tolerance: float,
     rng: np.random.Generator,
 ) -> tuple[Fit, bool]:
-    """Adapt the proposal and draw from it. Returns the last draws and whether to trust them."""
+    """Adapt the proposal and draw from it. Returns the last draws, and whether to trust them."""
     count = DRAWS // 2 if target.rows > MANY_ROWS else DRAWS
-    needed = 0.6 if target.density.hierarchy.centred else MIN_EFFICIENCY
-    adaptations = 0
-    while True:
+    fit = weigh(target, proposal, count, rng)
+    for _ in range(ADAPTATIONS):
+        if _efficiency(fit) >= NEAR_NORMAL or not (better := adapted(fit, peak)):
+            break
+        proposal = better
+        if _efficiency(fit) >= NEAR_NORMAL / 2:
+            break
+        if peak and np.array_equal(better.means[0], peak.point):
+            break
+        count = max(count, min(2 * count, _power_of_two(4 * target.size**2), 4 * DRAWS))
         fit = weigh(target, proposal, count, rng)
-        efficient = fit.effective_size >= needed * count and _tail_is_light(fit)
+    if _efficiency(fit) < NEAR_NORMAL:
+        if _efficiency(fit) < MIN_EFFICIENCY or target.density.hierarchy.centred:
+            return fit, False
+        # The posterior is not quite normal, so look for mass that those draws did not reach.
+        proposal = replace(proposal, df=min(proposal.df, max(4.0, target.size / 2)))
+        count = max(count, 4 * DRAWS)
+        fit = weigh(target, proposal, count, rng)
+    while _efficiency(fit) >= MIN_EFFICIENCY and _tail_is_light(fit):
         # Headroom, so that the next batch can be taken in by reweighting.
-        if efficient and fit.error <= tolerance / 2:
-            return fit, True
-        if not efficient or fit.effective_size < 0.7 * count:
-            adaptations += 1
-            better = adapted(fit, peak)
-            if not efficient and (better is None or adaptations > ADAPTATIONS):
-                return fit, False
-            if not efficient and peak and np.array_equal(better.means, proposal.means):  # type: ignore[union-attr]
-                return fit, False
-            proposal = better or proposal
-        if efficient:
-            if 2 * count * target.size > MAX_VALUES:
-                return fit, fit.error <= tolerance
-            growth = 2 ** int(np.ceil(np.log2((2 * fit.error / tolerance) ** 2)))
-            count *= min(growth, 16, 2 ** int(np.log2(MAX_VALUES / count / target.size)))
-        elif count < 8 * target.size**2:
-            count = min(2 * count, 4 * DRAWS)
+        excess = fit.error / (HEADROOM * tolerance)
+        if excess <= 1 or 2 * count * target.size > MAX_VALUES:
+            return fit, fit.error <= tolerance
+        count = min(count * _power_of_two(excess**2), _power_of_two(MAX_VALUES / target.size / 2))
+        fit = weigh(target, proposal, count, rng)
+    return fit, False
+
+
+def _efficiency(fit: Fit) -> float:
+    return fit.effective_size / len(fit.points)
+
+
+def _power_of_two(least: float) -> int:
+    return 2 ** int(np.ceil(np.log2(least)))
 
 
 def _tail_is_light(fit: Fit) -> bool:
     # Where no draw has much weight, the shape of their tail says nothing.
-    if fit.weights.max() < 0.015:
+    if fit.weights.max() < 12 / len(fit.points):
         return True
     from arviz_stats.base import array_stats
 

@@ -13,7 +13,7 @@ from pytensor.scalar import basic as scalar
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
-from pymc_newhyp.models.program import op_of, reads
+from pymc_newhyp.models.graphs import op_of, reads
 from pymc_newhyp.models.structure import Structure
 from pymc_newhyp.rows import Rows
 

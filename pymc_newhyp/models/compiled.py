@@ -13,8 +13,9 @@ from pymc_newhyp.models import checks
 from pymc_newhyp.models.binding import read_held
 from pymc_newhyp.models.density import Density
 from pymc_newhyp.models.drawing import Drawer
+from pymc_newhyp.models.graphs import reads
 from pymc_newhyp.models.labels import possible_labels
-from pymc_newhyp.models.program import Program, reads
+from pymc_newhyp.models.program import Program
 from pymc_newhyp.models.structure import Structure
 from pymc_newhyp.rows import Rows
 

@@ -17,7 +17,7 @@ from pytensor.tensor.random.op import RNGConsumerOp
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import BaseSubtensor
 
-from pymc_newhyp.models.program import op_of, reads
+from pymc_newhyp.models.graphs import op_of, reads
 
 BITWISE = scalar.UnaryBitOp | scalar.BinaryBitOp
 

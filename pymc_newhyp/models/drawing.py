@@ -8,8 +8,9 @@ from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
+from pymc_newhyp.models.graphs import rebuild
 from pymc_newhyp.models.kernels import link
-from pymc_newhyp.models.program import Program, rebuild
+from pymc_newhyp.models.program import Program
 
 
 def _generators(outputs: Sequence[Variable]) -> list[Variable]:

@@ -12,8 +12,9 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
+from pymc_newhyp.models.graphs import op_of, reads, rebuild
 from pymc_newhyp.models.prior import Parameter, Prior
-from pymc_newhyp.models.program import Program, op_of, reads, rebuild, stabilise
+from pymc_newhyp.models.program import Program, stabilise
 
 LOCATION_SCALE = (pm.Normal, pm.StudentT, pm.Laplace, pm.Cauchy, pm.Logistic)
 SMALL_VARIABLE = 10

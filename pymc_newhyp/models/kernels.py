@@ -6,7 +6,6 @@ that are not listed fall back on their own `perform`.
 """
 
 import math
-from collections.abc import Callable
 from functools import reduce, singledispatch
 from typing import Any
 
@@ -18,18 +17,20 @@ from pytensor.scalar import basic as scalar
 from pytensor.scalar.math import Log1mexp, Softplus
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
-from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
 from pytensor.tensor.math import Dot
 from pytensor.tensor.random.op import RandomVariable
-from pytensor.tensor.subtensor import AdvancedIncSubtensor
 from pytensor.tensor.utils import import_func_from_string
 
-Kernel = Callable[..., Any]
+from pymc_newhyp.models.batched import Kernel, over_draws
+from pymc_newhyp.models.graphs import rebuild
+
 SHORT_AXIS = 8
 
 
 def link(graph: FunctionGraph) -> Kernel:
     """A function from the graph's inputs to the tuple of its outputs."""
+    if not graph.outputs:
+        return lambda *inputs: ()
     return fgraph_to_python(graph, lambda op, node, **_: kernel(op, node), fgraph_name="program")
 
 
@@ -46,14 +47,16 @@ def _performed(op: Op, node: Apply) -> Kernel:
         arguments = [x.spawn(1)[0] if isinstance(x, np.random.Generator) else x for x in inputs]
         results: list[list[Any]] = [[None] for _ in node.outputs]
         op.perform(node, arguments, results)
-        return results[0][0] if len(results) == 1 else [result[0] for result in results]
+        return results[0][0] if len(results) == 1 else tuple(result[0] for result in results)
 
     return perform
 
 
 @kernel.register(OpFromGraph)
 def _inner_graph(op: OpFromGraph, node: Apply) -> Kernel:
-    inner = link(op.fgraph)
+    inputs = [x.type() for x in op.inner_inputs]
+    outputs = rebuild(op.inner_outputs, dict(zip(op.inner_inputs, inputs, strict=True)))
+    inner = link(FunctionGraph(inputs, outputs, clone=True))
     return inner if len(node.outputs) > 1 else lambda *inputs: inner(*inputs)[0]
 
 
@@ -121,10 +124,10 @@ def _elementwise(op: Elemwise, node: Apply) -> Kernel:
     if function is None:
         return _performed(op, node)
     dtype = node.outputs[0].dtype
-    if dtype.startswith("float") and not isinstance(op.scalar_op, scalar.Switch):
+    mixed = any(x.dtype != dtype for x in node.inputs)
+    if mixed and "float" in dtype and not isinstance(op.scalar_op, scalar.Switch):
         # NumPy would take the log of an int8 constant in half precision.
-        if any(x.dtype != dtype for x in node.inputs):
-            return lambda *inputs: np.asarray(function(*[np.asarray(x, dtype) for x in inputs]))
+        return lambda *inputs: np.asarray(function(*[np.asarray(x, dtype) for x in inputs]))
     return lambda *inputs: np.asarray(function(*inputs), dtype)
 
 
@@ -144,59 +147,12 @@ def _reduction(op: CAReduce, node: Apply) -> Kernel:
     return over_last_axis
 
 
-def _matmul(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    # One large product is much faster than a small one for each draw.
-    if left.ndim == 3 and len(right) == 1:
-        return np.tensordot(left, right[0], 1)
-    if left.ndim == 3 and len(left) == 1:
-        return np.tensordot(right.swapaxes(1, 2), left[0].T, 1).swapaxes(1, 2)
-    return left @ right
-
-
 @kernel.register(Blockwise)
 def _blockwise(op: Blockwise, node: Apply) -> Kernel:
-    core = op.core_op
-    if isinstance(core, Dot) and [len(core_dims) for core_dims in op.inputs_sig] == [2, 2]:
-        return _matmul
-    if isinstance(core, SolveTriangular) and not core.unit_diagonal:
-        return lambda matrix, values: _substitute(matrix, values, core.lower, core.b_ndim == 1)
-    core_node = op._create_dummy_core_node(node.inputs)
+    core = kernel(op.core_op, op._create_dummy_core_node(node.inputs))
+    if not op.batch_ndim(node):
+        return core
+    if isinstance(op.core_op, Dot) and op.batch_ndim(node) > 1:
+        return np.matmul
     dtypes = [output.dtype for output in node.outputs]
-    return np.vectorize(kernel(core, core_node), otypes=dtypes, signature=op.signature)
-
-
-def _substitute(matrix: np.ndarray, values: np.ndarray, lower: bool, vector: bool) -> np.ndarray:
-    """Solve triangular systems for all draws at once."""
-    values = values[..., None] if vector else values
-    size = matrix.shape[-1]
-    solved: dict[int, np.ndarray] = {}
-    for row in range(size) if lower else reversed(range(size)):
-        known = sum(matrix[..., row, column, None] * x for column, x in solved.items())
-        solved[row] = (values[..., row, :] - known) / matrix[..., row, row, None]
-    solution = np.stack([solved[row] for row in range(size)], axis=-2)
-    return solution[..., 0] if vector else solution
-
-
-@kernel.register(AdvancedIncSubtensor)
-def _scatter(op: AdvancedIncSubtensor, node: Apply) -> Kernel:
-    """Sums by group, the gradient of indexing, as a sparse product instead of `np.add.at`."""
-    from scipy.sparse import csc_array
-
-    by_group = (
-        tuple(op.idx_list[:2]) == (slice(None), 0)
-        and all(entry == slice(None) for entry in op.idx_list[2:])
-        and node.inputs[2].ndim == 1
-        and node.inputs[2].dtype != "bool"
-        and node.inputs[1].ndim == node.inputs[0].ndim
-    )
-    if op.set_instead_of_inc or op.ignore_duplicates or not by_group:
-        return _performed(op, node)
-
-    def add_by_group(base: np.ndarray, values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        rows, levels = len(groups), base.shape[1]
-        values = np.broadcast_to(values, (len(base), rows, *base.shape[2:])).swapaxes(0, 1)
-        members = csc_array((np.ones(rows), groups % levels, np.arange(rows + 1)), (levels, rows))
-        sums = members @ values.reshape(rows, -1)
-        return base + sums.reshape(levels, *values.shape[1:]).swapaxes(0, 1)
-
-    return add_by_group
+    return over_draws(op.core_op, node) or np.vectorize(core, dtypes, signature=op.signature)

@@ -10,8 +10,8 @@ import pytensor.tensor as pt
 from pymc.logprob.transforms import LogTransform
 
 from pymc_newhyp.models.checks import agree
+from pymc_newhyp.models.graphs import op_of
 from pymc_newhyp.models.prior import Parameter, Prior
-from pymc_newhyp.models.program import op_of
 from pymc_newhyp.models.structure import Structure
 
 

@@ -14,7 +14,7 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Sum
 
 from pymc_newhyp.errors import NewhypError
-from pymc_newhyp.models.program import op_of, reads
+from pymc_newhyp.models.graphs import op_of, reads
 
 PRIOR_NAME = re.compile(r"prior|^tilt(_\d+)?$", re.IGNORECASE)
 LIKELIHOOD_NAME = re.compile(r"likelihood|loglik", re.IGNORECASE)

@@ -24,7 +24,8 @@ from pytensor.graph import Variable
 from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.limits import MAX_PARAMETERS
 from pymc_newhyp.models.drawing import Drawer
-from pymc_newhyp.models.program import Program, op_of, reads, rebuild, stabilise
+from pymc_newhyp.models.graphs import op_of, reads, rebuild
+from pymc_newhyp.models.program import Program, stabilise
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +92,7 @@ def read_parameters(model: pm.Model, frozen: Mapping[Variable, Variable]) -> lis
                 "pm.Truncated, or clip an uncensored variable in a pm.Deterministic."
             )
         (distribution,) = rebuild([variable], swaps)
-        value = pt.tensor(variable.name, dtype=variable.dtype, shape=static_shape(distribution))
+        value = pt.tensor(dtype=variable.dtype, shape=static_shape(distribution))
         default = _default_transform(variable.owner.op, variable)
         transform = model.rvs_to_transforms[variable] or default
         cuts_support = _signature(transform) != _signature(default)

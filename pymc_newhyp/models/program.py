@@ -1,63 +1,37 @@
 """Turn a PyTensor graph about one parameter value into a NumPy function of many."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.compile.builders import OpFromGraph
-from pytensor.graph import FunctionGraph, Variable, node_rewriter, rewrite_graph, vectorize_graph
+from pytensor.graph import (
+    Apply,
+    FunctionGraph,
+    Op,
+    Variable,
+    node_rewriter,
+    rewrite_graph,
+    vectorize_graph,
+)
+from pytensor.graph.replace import _vectorize_node
 from pytensor.graph.rewriting.basic import in2out
-from pytensor.graph.traversal import ancestors, toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scalar import basic as scalar
 from pytensor.scalar.math import Sigmoid
-from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
-from pytensor.tensor.math import Dot
+from pytensor.tensor.shape import Shape, Shape_i
 
+from pymc_newhyp.models.graphs import op_of, rebuild
 from pymc_newhyp.models.kernels import link
-
-
-def op_of(variable: Variable) -> Any:
-    """The operation that makes a variable: for an elementwise one, its scalar operation."""
-    op = variable.owner.op if variable.owner else None
-    return op.scalar_op if isinstance(op, Elemwise) else op
-
-
-def reads(outputs: Sequence[Variable], stop: Sequence[Variable] = ()) -> set[Variable]:
-    """Every variable that `outputs` are computed from, not looking behind those in `stop`."""
-    return set(ancestors(outputs, blockers=stop))
-
-
-def rebuild(
-    outputs: Sequence[Variable], swaps: Mapping[Variable, Variable], *, inline: bool = False
-) -> list[Variable]:
-    """`graph_replace` for replacements that may have another dtype or static shape."""
-    new = dict(swaps)
-    for node in toposort(outputs, blockers=list(swaps)):
-        inputs = [new.get(x, x) for x in node.inputs]
-        if inline and isinstance(node.op, OpFromGraph):
-            inner = dict(zip(node.op.inner_inputs, inputs, strict=True))
-            results = rebuild(node.op.inner_outputs, inner, inline=True)
-        elif inputs != list(node.inputs):
-            results = node.op.make_node(*inputs).outputs
-        else:
-            continue
-        for old, result in zip(node.outputs, results, strict=True):
-            new.setdefault(old, result)
-    return [new.get(output, output) for output in outputs]
-
-
-def _simplify(outputs: Sequence[Variable], *stages: str) -> list[Variable]:
-    # On a copy that keeps the inputs, because other programs share these graphs.
-    graph = FunctionGraph(outputs=list(outputs), clone=True, copy_inputs=False, copy_orphans=False)
-    return list(rewrite_graph(graph, include=stages).outputs)
 
 
 def stabilise(outputs: Sequence[Variable]) -> list[Variable]:
     """Make a log density numerically safe, and minus infinity where a parameter is invalid."""
-    return _simplify(outputs, "local_check_parameter_to_ninf_switch", "canonicalize", "stabilize")
+    # On a copy that keeps the inputs, because other programs share these graphs.
+    graph = FunctionGraph(outputs=list(outputs), clone=True, copy_inputs=False, copy_orphans=False)
+    stages = ("local_check_parameter_to_ninf_switch", "canonicalize", "stabilize")
+    return list(rewrite_graph(graph, include=stages).outputs)
 
 
 @node_rewriter([Elemwise])
@@ -94,6 +68,34 @@ def _drop_assertions(graph: FunctionGraph, node: Any) -> list[Variable] | None:
     return [node.inputs[0]]
 
 
+class _CoreShape(Op):
+    """The shape of one draw's value. PyTensor's own would vary by draw, and force loops."""
+
+    __props__ = ("ndim",)
+
+    def __init__(self, ndim: int) -> None:
+        self.ndim = ndim
+
+    def make_node(self, x: Variable) -> Apply:
+        return Apply(self, [x], [pt.tensor(dtype="int64", shape=(self.ndim,))])
+
+    def perform(self, node: Apply, inputs: Any, outputs: Any) -> None:
+        shape = np.shape(inputs[0])
+        outputs[0][0] = np.array(shape[len(shape) - self.ndim :], "int64")
+
+
+_vectorize_node.register(_CoreShape, lambda op, node, x: op.make_node(x))
+
+
+@node_rewriter([Shape, Shape_i])
+def _share_shapes(graph: FunctionGraph, node: Any) -> list[Variable]:
+    (x,) = node.inputs
+    while isinstance(op_of(x), scalar.UnaryScalarOp):
+        (x,) = x.owner.inputs
+    shape = _CoreShape(x.ndim)(x)
+    return [shape[node.op.i] if isinstance(node.op, Shape_i) else shape]
+
+
 class Program:
     """`outputs` as a function of `batched` inputs, which gain a first axis, and `fixed` ones."""
 
@@ -102,12 +104,10 @@ class Program:
     ) -> None:
         outputs = rebuild(outputs, {}, inline=True)
         graph = FunctionGraph([*batched, *fixed], outputs, clone=True)
-        in2out(_share_branches, _skip_sure_checks, _drop_assertions).rewrite(graph)
+        in2out(_share_branches, _skip_sure_checks, _drop_assertions, _share_shapes).rewrite(graph)
         single, fixed = graph.inputs[: len(batched)], graph.inputs[len(batched) :]
         many = [pt.tensor(dtype=x.dtype, shape=(None, *x.type.shape)) for x in single]
         results = vectorize_graph(graph.outputs, dict(zip(single, many, strict=True)))
-        if any(_loops_over_draws(node.op) for node in toposort(results)):
-            results = _simplify(results, "canonicalize", "specialize")
         self._core_ndims = [output.ndim for output in outputs]
         self._run = link(FunctionGraph([*many, *fixed], results, clone=True))
 
@@ -123,10 +123,6 @@ class Program:
             else np.broadcast_to(result, (draws, *np.shape(result)[np.ndim(result) - ndim :]))
             for result, ndim in zip(results, self._core_ndims, strict=True)
         ]
-
-
-def _loops_over_draws(op: Any) -> bool:
-    return isinstance(op, Blockwise) and not isinstance(op.core_op, Dot)
 
 
 def evaluate(outputs: Sequence[Variable]) -> list[np.ndarray]:

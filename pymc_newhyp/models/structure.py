@@ -18,9 +18,10 @@ from pytensor.tensor.math import Sum
 from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.models import containers
 from pymc_newhyp.models.containers import Column
+from pymc_newhyp.models.graphs import op_of, reads, rebuild
 from pymc_newhyp.models.potentials import split_potentials
 from pymc_newhyp.models.prior import read_parameters
-from pymc_newhyp.models.program import evaluate, op_of, reads, rebuild
+from pymc_newhyp.models.program import evaluate
 from pymc_newhyp.rows import Rows
 
 
@@ -136,7 +137,7 @@ class Structure:
             )
         self.held = Rows(arrays, count)
         self.inputs = {
-            name: pt.tensor(name, dtype=column.dtype, shape=(None,) * arrays[name].ndim)
+            name: pt.tensor(dtype=column.dtype, shape=(None,) * arrays[name].ndim)
             for name, column in self.columns.items()
         }
 

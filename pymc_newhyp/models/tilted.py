@@ -9,7 +9,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.model.fgraph import clone_model
 
-from pymc_newhyp.models.program import rebuild
+from pymc_newhyp.models.graphs import rebuild
 from pymc_newhyp.models.structure import Structure
 from pymc_newhyp.rows import Block
 

@@ -1,0 +1,162 @@
+"""Operations that PyTensor would run in a loop over draws, as one NumPy call for all.
+
+Every input has draws on its first axis, which has length one if the input is the same for all.
+"""
+
+import math
+from collections.abc import Callable
+from functools import singledispatch
+from typing import Any
+
+import numpy as np
+from pytensor.compile.ops import ViewOp
+from pytensor.graph import Apply, Op
+from pytensor.tensor.basic import Alloc, AllocEmpty, Join, MakeVector, Split
+from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
+from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
+from pytensor.tensor.math import Dot
+from pytensor.tensor.shape import Reshape
+from pytensor.tensor.subtensor import BaseSubtensor, unflatten_index_variables
+
+Kernel = Callable[..., Any]
+
+
+def over_draws(op: Op, node: Apply) -> Kernel | None:
+    """A kernel for `node`, which applies `op` to each draw, if there is one."""
+    any_depth = isinstance(op, SolveTriangular | Cholesky)
+    return _over_draws(op, node) if any_depth or node.op.batch_ndim(node) == 1 else None
+
+
+@singledispatch
+def _over_draws(op: Op, node: Apply) -> Kernel | None:
+    return None
+
+
+def _same_for_all(node: Apply, first: int) -> bool:
+    """Whether the inputs from `first` on, which are indices or shapes, do not vary by draw."""
+    return all(x.type.shape[0] == 1 for x in node.inputs[first:])
+
+
+def _spread(values: np.ndarray, draws: int, shape: tuple[int, ...]) -> np.ndarray:
+    padding = [1] * (len(shape) + 1 - values.ndim)
+    return np.broadcast_to(
+        values.reshape(len(values), *padding, *values.shape[1:]), (draws, *shape)
+    )
+
+
+def _flat(values: np.ndarray) -> np.ndarray:
+    return values.reshape(len(values), math.prod(values.shape[1:]))
+
+
+@_over_draws.register(ViewOp)
+def _view(op: Op, node: Apply) -> Kernel:
+    return lambda x: x
+
+
+@_over_draws.register(Alloc)
+def _alloc(op: Op, node: Apply) -> Kernel | None:
+    if not _same_for_all(node, 1):
+        return None
+    return lambda x, *shape: _spread(x, len(x), tuple(length[0] for length in shape))
+
+
+@_over_draws.register(AllocEmpty)
+def _empty(op: Op, node: Apply) -> Kernel:
+    return lambda *shape: np.zeros((1, *(length[0] for length in shape)), op.dtype)
+
+
+@_over_draws.register(Reshape)
+def _reshape(op: Op, node: Apply) -> Kernel:
+    return lambda x, shape: x.reshape(len(x), *shape[0])
+
+
+@_over_draws.register(MakeVector)
+def _stack(op: Op, node: Apply) -> Kernel:
+    return lambda *parts: np.stack(np.broadcast_arrays(*parts), axis=1).astype(op.dtype)
+
+
+@_over_draws.register(Join)
+def _join(op: Op, node: Apply) -> Kernel:
+    def join(*parts: np.ndarray) -> np.ndarray:
+        draws = max(map(len, parts))
+        return np.concatenate([_spread(x, draws, x.shape[1:]) for x in parts], op.axis + 1)
+
+    return join
+
+
+@_over_draws.register(Split)
+def _split(op: Op, node: Apply) -> Kernel | None:
+    if len(node.outputs) == 1:
+        return None
+    return lambda x, sizes: np.split(x, np.cumsum(sizes[0])[:-1], op.axis + 1)
+
+
+@_over_draws.register(BaseSubtensor)
+def _index(op: Any, node: Apply) -> Kernel | None:
+    """Any indexing, by way of the flat positions that it picks."""
+    writes = hasattr(op, "set_instead_of_inc")
+    if not _same_for_all(node, 1 + writes) or getattr(op, "ignore_duplicates", False):
+        return None
+
+    def pick(shape: tuple[int, ...], indices: tuple[np.ndarray, ...]) -> np.ndarray:
+        index = unflatten_index_variables([x[0] for x in indices], op.idx_list)
+        return np.asarray(np.arange(math.prod(shape)).reshape(shape)[index])
+
+    def read(x: np.ndarray, *indices: np.ndarray) -> np.ndarray:
+        return _flat(x).take(pick(x.shape[1:], indices), axis=1)
+
+    def write(x: np.ndarray, values: np.ndarray, *indices: np.ndarray) -> np.ndarray:
+        draws, shape, positions = max(len(x), len(values)), x.shape[1:], pick(x.shape[1:], indices)
+        result = _flat(_spread(x, draws, shape).copy())
+        values, positions = _flat(_spread(values, draws, positions.shape)), positions.ravel()
+        if op.set_instead_of_inc:
+            result[:, positions] = values
+        else:
+            # Sums by group, the gradient of indexing; `np.add.at` is many times slower.
+            cells = np.arange(draws)[:, None] * result.shape[1] + positions
+            sums = np.bincount(cells.ravel(), values.ravel(), result.size)
+            result += sums.reshape(result.shape).astype(result.dtype, copy=False)
+        return result.reshape(draws, *shape)
+
+    return write if writes else read
+
+
+@_over_draws.register(Dot)
+def _product(op: Op, node: Apply) -> Kernel | None:
+    def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        # One large product is much faster than a small one for each draw.
+        if len(right) == 1:
+            return np.tensordot(left, right[0], 1)
+        if len(left) == 1:
+            return np.tensordot(right.swapaxes(1, 2), left[0].T, 1).swapaxes(1, 2)
+        return left @ right
+
+    return product if all(x.ndim == 3 for x in node.inputs) else None
+
+
+@_over_draws.register(SolveTriangular)
+def _substitution(op: Any, node: Apply) -> Kernel | None:
+    def solve(matrix: np.ndarray, values: np.ndarray) -> np.ndarray:
+        values = values[..., None] if op.b_ndim == 1 else values
+        size = matrix.shape[-1]
+        solved: dict[int, np.ndarray] = {}
+        for row in range(size) if op.lower else reversed(range(size)):
+            known = sum(matrix[..., row, column, None] * x for column, x in solved.items())
+            solved[row] = (values[..., row, :] - known) / matrix[..., row, row, None]
+        solution = np.stack([solved[row] for row in range(size)], axis=-2)
+        return solution[..., 0] if op.b_ndim == 1 else solution
+
+    return None if op.unit_diagonal else solve
+
+
+@_over_draws.register(Cholesky)
+def _cholesky(op: Any, node: Apply) -> Kernel | None:
+    def factorise(matrix: np.ndarray) -> np.ndarray:
+        # NumPy's would raise for all draws if one of them is not positive definite.
+        factor = np.zeros(matrix.shape)
+        for j in range(matrix.shape[-1]):
+            rest = matrix[..., j:, j] - (factor[..., j:, :j] * factor[..., j, None, :j]).sum(-1)
+            factor[..., j:, j] = rest / np.sqrt(rest[..., :1])
+        return factor
+
+    return factorise if op.lower else None
