@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import expit
 
 from pymc_newhyp.errors import NewhypError
-from pymc_newhyp.inference.chains import Chains, fit_proposal, have_mixed
+from pymc_newhyp.inference.chains import Chains, fit_proposal, stickiness
 from pymc_newhyp.inference.fit import Fit
 from pymc_newhyp.inference.proposals import Proposal
 from pymc_newhyp.inference.target import LogDensity, Target
@@ -13,6 +13,7 @@ from pymc_newhyp.inference.warp import Warp
 CHAINS = 128
 SWEEPS = 16
 ROUNDS = 9
+MAX_STICKINESS = 0.35
 MAX_VALUES = 2**25
 KEPT_SWEEPS = 32
 
@@ -53,11 +54,13 @@ def settle(
         starts = points[sweeps - 1 :: sweeps]
         if not well_fitted:
             continue
-        if not have_mixed(draws, values):
+        if not (sticky := stickiness(draws, values)) < MAX_STICKINESS:
             error, reach = np.inf, min(2 * reach, 8) if attempt > 1 else reach
             wanted = 2 * sweeps if attempt > 2 else sweeps
         else:
             log_evidence, error = _bridge(chains.target, chains.proposal, draws, values, rng)
+            # Slow chains remember the start they shared, so they differ less than they err.
+            error *= 1 + 2 * sticky
             if error <= 0.9 * tolerance:
                 kept = points.reshape(draws.shape)[
                     :, :: max(1, sweeps * count // (KEPT_SWEEPS * CHAINS))

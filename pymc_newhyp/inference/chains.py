@@ -1,7 +1,7 @@
 """Many Markov chains at once, one array operation for all.
 
 Each sweep proposes a jump to a draw of the fitted proposal, which crosses between modes, and then
-a Hamiltonian move in the proposal's metric, or random-walk moves where there is no gradient.
+a Hamiltonian move in the proposal's metric, or random-walk moves.
 """
 
 import numpy as np
@@ -12,7 +12,8 @@ from pymc_newhyp.inference.target import LogDensity
 
 MAX_COMPONENTS = 16
 MAX_LEAPFROGS = 24
-WALKS = 6
+WALKS = 4
+MAX_WALK_SIZE = 12
 
 
 def fit_proposal(
@@ -41,12 +42,15 @@ class Chains:
     ) -> None:
         self.target, self.proposal, self.rng = target, proposal, rng
         self.points = points.copy()
+        # A mixture fits few dimensions well enough for jumps to do what gradients would.
+        size = points.shape[1]
+        self.guided = target.smooth and (len(proposal.shares) == 1 or size > MAX_WALK_SIZE)
         self.values, self.slopes = self._evaluate(points)
-        self.step = step or points.shape[1] ** (-0.25 if target.smooth else -0.5)
+        self.step = step or size ** (-0.25 if self.guided else -0.5)
         self.jumps = True
 
     def _evaluate(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if not self.target.smooth:
+        if not self.guided:
             return self.target.log_density(points), np.zeros(points.shape)
         values, slopes = self.target.gradient(points)
         return values, np.where(np.isfinite(slopes), slopes, 0.0)
@@ -63,10 +67,9 @@ class Chains:
         """Move every chain. `reach` lengthens the moves, for a posterior that mixes slowly."""
         with np.errstate(all="ignore"):
             if self.jumps:
-                # Repeated while they succeed: a jump costs one evaluation, and goes anywhere.
                 rates = [self._jump() for _ in range(3 if len(self.proposal.shares) > 1 else 1)]
                 self.jumps = not adapt or rates[0] > 0.01
-            if self.target.smooth:
+            if self.guided:
                 leapfrogs = int(np.clip(np.ceil(1.8 / self.step), 2, MAX_LEAPFROGS) * reach)
                 self._tune(self._glide(leapfrogs) - 0.75, adapt)
             else:
@@ -110,7 +113,7 @@ class Chains:
         return self._accept(points, values, slopes, correction)
 
     def _displacement(self, move: np.ndarray) -> np.ndarray:
-        if self.target.smooth:
+        if self.guided:
             return move
         # Half the walks are long strides in a few coordinates, as a discrete parameter needs.
         count, size = move.shape
@@ -127,12 +130,15 @@ class Chains:
         return points, values
 
 
-def have_mixed(points: np.ndarray, values: np.ndarray) -> bool:
-    """Whether each chain has crossed the posterior several times, and has stopped climbing."""
+def stickiness(points: np.ndarray, values: np.ndarray) -> float:
+    """The largest share of any coordinate's variance that lies between chains, not within them.
+
+    It is about one over the number of times a chain crosses the posterior; one if they still climb.
+    """
     series = np.concatenate([points, values[..., None]], axis=-1)
     low, middle, high = np.quantile(series[:, -1], [0.2, 0.5, 0.8], axis=0)
     bounded = np.tanh((series - middle) / np.maximum(high - low, 1e-300))
     between = bounded.mean(axis=1).var(axis=0) / np.maximum(bounded.var(axis=(0, 1)), 1e-12)
     first, second = np.array_split(bounded[..., -1], 2, axis=1)
     climb = second.mean(axis=1) - first.mean(axis=1)
-    return bool(between.max() < 0.35 and abs(climb.mean()) <= 4 * climb.std() / len(climb) ** 0.5)
+    return between.max() if abs(climb.mean()) <= 4 * climb.std() / len(climb) ** 0.5 else 1.0

@@ -4,7 +4,7 @@ A missed mode passes every diagnostic that is computed from draws near another, 
 is trusted until this search has found one mode that matters and no more.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -115,17 +115,27 @@ def survey(target: Target, rng: np.random.Generator) -> Landscape:
     # Some of the likeliest draws, some as they come, and the prior's centre.
     likeliest = np.argsort(-cheap.log_density(draws))[: count // 3]
     starts = np.vstack([draws[likeliest], draws[: count - count // 3], np.median(draws, axis=0)])
-    landscape = _explore(target, cheap, starts)
-    if target.density.hierarchy.centred and (landscape.rough or not _has_summit(landscape)):
-        # The neck of a funnel is as high as one likes, and is no mode.
-        warp = Warp(target.density.hierarchy)
-        offsets = _explore(warp.of(target), warp.of(cheap), warp.forward(starts))
+    if not target.density.hierarchy.centred:
+        return _explore(target, cheap, starts)
+    # The neck of a funnel is as high as one likes, and is no mode.
+    warp = Warp(target.density.hierarchy)
+    offsets = _explore(warp.of(target), warp.of(cheap), warp.forward(starts))
+    peaks = [peak for peak in offsets.peaks if peak.converged]
+    if not peaks:
         return Landscape([], offsets.rough)
-    return landscape
-
-
-def _has_summit(landscape: Landscape) -> bool:
-    return bool(landscape.peaks) and landscape.peaks[0].converged
+    points = warp.backward(np.array([peak.point for peak in peaks]))
+    factors = [
+        (warp.backward(p.point + NUDGE * p.factor.T) - x).T / NUDGE
+        for p, x in zip(peaks, points, strict=True)
+    ]
+    found = [
+        Peak(x, peak.value, f, True, False)
+        for x, peak, f in zip(points, peaks, factors, strict=True)
+    ]
+    # Where strong data leave no funnel, the top is close by and has a better Laplace fit.
+    nearby = climb(target, points[:1], factors[0][None], iterations=8)
+    summit = nearby[0] if nearby and nearby[0].converged else replace(found[0], converged=False)
+    return Landscape([summit, *found[1:]], offsets.rough)
 
 
 def _explore(target: LogDensity, cheap: LogDensity, starts: np.ndarray) -> Landscape:

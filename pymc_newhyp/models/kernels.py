@@ -6,7 +6,7 @@ that are not listed fall back on their own `perform`.
 """
 
 import math
-from functools import reduce, singledispatch
+from functools import partial, reduce, singledispatch
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,12 @@ from pytensor.graph import Apply, FunctionGraph, Op
 from pytensor.link.utils import fgraph_to_python
 from pytensor.scalar import basic as scalar
 from pytensor.scalar.math import Log1mexp, Softplus
+from pytensor.tensor import TensorType
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.math import Dot
 from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.utils import import_func_from_string
 
 from pymc_newhyp.models.batched import Kernel, over_draws
@@ -39,12 +41,19 @@ def kernel(op: Op, node: Apply) -> Kernel:
     return _performed(op, node)
 
 
+def _converter(kind: Any) -> Kernel:
+    if isinstance(kind, RandomType):
+        # `perform` copies a generator instead of advancing it, so each call needs a new one.
+        return lambda rng: rng.spawn(1)[0]
+    return np.asarray if isinstance(kind, TensorType) else lambda x: x
+
+
 def _performed(op: Op, node: Apply) -> Kernel:
     op.prepare_node(node, None, None, "py")
+    converters = [_converter(x.type) for x in node.inputs]
 
     def perform(*inputs: Any) -> Any:
-        # `perform` copies a generator instead of advancing it, so each call needs a new one.
-        arguments = [x.spawn(1)[0] if isinstance(x, np.random.Generator) else x for x in inputs]
+        arguments = [convert(x) for convert, x in zip(converters, inputs, strict=True)]
         results: list[list[Any]] = [[None] for _ in node.outputs]
         op.perform(node, arguments, results)
         return results[0][0] if len(results) == 1 else tuple(result[0] for result in results)
@@ -124,23 +133,30 @@ def _elementwise(op: Elemwise, node: Apply) -> Kernel:
     if function is None:
         return _performed(op, node)
     dtype = node.outputs[0].dtype
+    if isinstance(op.scalar_op, scalar.Add | scalar.Mul) and len(node.inputs) == 2:
+        function = np.add if isinstance(op.scalar_op, scalar.Add) else np.multiply
     mixed = any(x.dtype != dtype for x in node.inputs)
     if mixed and "float" in dtype and not isinstance(op.scalar_op, scalar.Switch):
         # NumPy would take the log of an int8 constant in half precision.
         return lambda *inputs: np.asarray(function(*[np.asarray(x, dtype) for x in inputs]))
+    if isinstance(function, np.ufunc) and (dtype == "bool" or (dtype == "float64" and not mixed)):
+        return function
     return lambda *inputs: np.asarray(function(*inputs), dtype)
 
 
 @kernel.register(CAReduce)
 def _reduction(op: CAReduce, node: Apply) -> Kernel:
-    general = _performed(op, node)
-    if op.axis != (node.inputs[0].ndim - 1,) or node.inputs[0].dtype != node.outputs[0].dtype:
+    spec = getattr(op.scalar_op, "nfunc_spec", None)
+    combine = spec and import_func_from_string(spec[0])
+    if not isinstance(combine, np.ufunc) or node.inputs[0].dtype != node.outputs[0].dtype:
+        return _performed(op, node)
+    general = partial(combine.reduce, axis=op.axis)
+    if op.axis != (node.inputs[0].ndim - 1,):
         return general
-    combine = _array_function(op.scalar_op)
 
     def over_last_axis(x: np.ndarray) -> np.ndarray:
         # NumPy is slow along a short last axis, where mixture components and categories sit.
-        if combine is None or not 0 < x.shape[-1] <= SHORT_AXIS:
+        if not 0 < x.shape[-1] <= SHORT_AXIS:
             return general(x)
         return reduce(combine, [x[..., position] for position in range(x.shape[-1])])
 
