@@ -172,7 +172,7 @@ def _keeping_lookout(fit: Fit, old: Fit) -> Fit:
 
 
 def _nearest_peak(target: Target, old: Fit) -> Peak | None:
-    if not target.smooth or target.size > (30 if old.chains else modes.MAX_SIZE):
+    if not modes.can_climb(target) or target.size > (30 if old.chains else modes.MAX_SIZE):
         return None
     spread = from_moments(old.points, np.full(len(old.points), 1 / len(old.points)))
     peaks = modes.climb(target, (old.weights @ old.points)[None], spread.factors, iterations=20)

@@ -14,6 +14,7 @@ MAX_VALUES = 2**24
 ADAPTATIONS = 3
 MANY_ROWS = 20_000
 HEADROOM = 0.6
+LOOSE = 0.1
 # Shares of effective draws. Below the second, a tail or a funnel may be missing from them unseen.
 NEAR_NORMAL, MIN_EFFICIENCY = 0.75, 0.35
 MAX_PARETO_K = 0.5
@@ -35,15 +36,25 @@ def _max_df(size: int) -> float:
 
 
 def adapted(fit: Fit, peak: Peak | None) -> Proposal | None:
-    """The better of the Laplace approximation and the draws' moments, judged on the draws."""
-    size = fit.points.shape[1]
+    """The likeliest proposal on the draws, after a charge for each number fitted to them."""
+    size, effective = fit.points.shape[1], fit.effective_size
     options = [(laplace(peak), 0.0)] if peak else []
-    if fit.effective_size < 4 * size + 10:
-        return options[0][0] if options else None
-    fitted = from_moments(fit.points, fit.weights)
-    fitted = fitted.with_fitted_tails(fit.points, fit.weights, _max_df(size))
-    options.append((fitted, size * (size + 3) / 2 / fit.effective_size))
-    return max(options, key=lambda o: fit.weights @ o[0].log_density(fit.points) - o[1])[0]
+    if peak and effective > 15:
+        # With many coefficients the mode has too small a noise, and so too small a spread.
+        mean = fit.weights @ fit.points
+        white = np.linalg.solve(peak.factor, (fit.points - mean).T)
+        scale = np.sqrt(fit.weights @ (white**2).mean(axis=0))
+        options.append((Proposal.single(mean, scale * peak.factor, 30.0), size + 1.0))
+    if effective > 4 * size + 10:
+        options.append((from_moments(fit.points, fit.weights), size * (size + 3) / 2))
+    if len(options) < 2 and peak:
+        return options[0][0]
+    tailed = [
+        (option.with_fitted_tails(fit.points, fit.weights, _max_df(size)) if cost else option, cost)
+        for option, cost in options
+    ]
+    scores = [fit.weights @ x.log_density(fit.points) - cost / effective for x, cost in tailed]
+    return tailed[np.argmax(scores)][0] if tailed else None
 
 
 def sample(
@@ -55,23 +66,25 @@ def sample(
 ) -> tuple[Fit, bool]:
     """Adapt the proposal and draw from it. Returns the last draws, and whether to trust them."""
     count = DRAWS // 2 if target.rows > MANY_ROWS else DRAWS
+    if tolerance > LOOSE:
+        count = min(count, _power_of_two(max(DRAWS / 4, 32 * target.size)))
+    least = count
     fit = weigh(target, proposal, count, rng)
     for _ in range(ADAPTATIONS):
         if _efficiency(fit) >= NEAR_NORMAL or not (better := adapted(fit, peak)):
             break
+        gain = fit.weights @ (better.log_density(fit.points) - proposal.log_density(fit.points))
         proposal = better
-        if _efficiency(fit) >= NEAR_NORMAL / 2:
-            break
-        if peak and np.array_equal(better.means[0], peak.point):
+        if gain < 0.1:
             break
         count = max(count, min(2 * count, _power_of_two(4 * target.size**2), 4 * DRAWS))
         fit = weigh(target, proposal, count, rng)
     if _efficiency(fit) < NEAR_NORMAL:
-        if _efficiency(fit) < MIN_EFFICIENCY or target.density.hierarchy.centred:
+        if _efficiency(fit) < MIN_EFFICIENCY or target.density.hierarchy.funnel:
             return fit, False
         # The posterior is not quite normal, so look for mass that those draws did not reach.
         proposal = replace(proposal, df=min(proposal.df, max(4.0, target.size / 2)))
-        count = max(count, 4 * DRAWS)
+        count = max(count, 4 * least)
         fit = weigh(target, proposal, count, rng)
     while _efficiency(fit) >= MIN_EFFICIENCY and _tail_is_light(fit):
         # Headroom, so that the next batch can be taken in by reweighting.

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pymc_newhyp.inference.curvature import FEW_COORDINATES, NUDGE, derivatives
 from pymc_newhyp.inference.target import LogDensity, Target
 from pymc_newhyp.inference.warp import Warp
 
 MAX_SIZE = 300
-NUDGE = 1e-4
 STEP_LADDER = np.array([30, 4, 0.4, 0.1, 1e-2, 1e-3, 1e-5, 1e-7])
 # A mode this many nats below the best is followed, but not sampled.
 NEGLIGIBLE = 15.0
@@ -41,6 +41,10 @@ class Landscape:
     rough: bool
 
 
+def can_climb(target: Target) -> bool:
+    return not target.density.prior.discrete and (target.size <= FEW_COORDINATES or target.smooth)
+
+
 def climb(
     target: LogDensity, starts: np.ndarray, factors: np.ndarray, iterations: int = 60
 ) -> list[Peak]:
@@ -50,24 +54,20 @@ def climb(
     make it one. So raw covariates on any scale, however collinear, cost only a few more steps.
     """
     points, factors, (count, size) = starts.copy(), factors.copy(), starts.shape
-    values = np.full(count, -np.inf)
+    values = target.log_density(points)
     converged, stalls = np.zeros(count, bool), np.zeros(count, int)
     active = np.arange(count)
     for _ in range(iterations):
         here, basis = points[active], factors[active]
-        around = here[:, None] + NUDGE * np.pad(basis.swapaxes(1, 2), [(0, 0), (1, 0), (0, 0)])
-        heights, slopes = target.gradient(around.reshape(-1, size))
-        with np.errstate(all="ignore"):
-            slopes = np.nan_to_num(slopes.reshape(around.shape) @ basis).clip(-1e150, 1e150)
-        bend = (slopes[:, :1] - slopes[:, 1:]) / NUDGE
-        curvatures, axes = np.linalg.eigh((bend + bend.swapaxes(1, 2)) / 2)
+        height = values[active]
+        slopes, bend = derivatives(target, here, basis, height)
+        curvatures, axes = np.linalg.eigh(bend)
         floor = np.maximum(1e-3, 1e-10 * np.abs(curvatures).max(axis=1, keepdims=True))
         turn = axes / np.sqrt(np.maximum(np.abs(curvatures), floor))[:, None]
         factors[active] = basis @ turn
-        slope = (slopes[:, :1] @ turn)[:, 0]
+        slope = (slopes[:, None] @ turn)[:, 0]
         promised = (slope**2).sum(axis=1) / 2
         step = (factors[active] @ slope[..., None])[..., 0]
-        height = heights[:: size + 1]
         points[active], values[active] = _line_search(target, here, height, step, promised)
         settled = (curvatures.min(axis=1) > 0.01) & (curvatures.max(axis=1) < 100)
         converged[active] = settled & (promised < 0.01) & np.isfinite(height)
@@ -105,17 +105,17 @@ def _line_search(
 
 def survey(target: Target, rng: np.random.Generator) -> Landscape:
     """Search the target from its prior."""
-    if not target.smooth:
+    if not can_climb(target):
         return Landscape([], rough=True)
     if target.size > MAX_SIZE:
         return Landscape([], rough=False)
-    cheap = target.thinned(max(500, 20 * target.size), rng)
-    count = int(np.clip(2e5 // (target.size * (cheap.rows + target.size**2 + 1)), 8, 48))
+    cheap = target.thinned(max(300, 20 * target.size), rng)
+    count = int(np.clip(2.5e4 // (target.size * (cheap.rows + 1)), 8, 48))
     draws = target.density.prior.draw(8 * count, rng)
     # Some of the likeliest draws, some as they come, and the prior's centre.
     likeliest = np.argsort(-cheap.log_density(draws))[: count // 3]
     starts = np.vstack([draws[likeliest], draws[: count - count // 3], np.median(draws, axis=0)])
-    if not target.density.hierarchy.centred:
+    if not target.density.hierarchy.funnel:
         return _explore(target, cheap, starts)
     # The neck of a funnel is as high as one likes, and is no mode.
     warp = Warp(target.density.hierarchy)

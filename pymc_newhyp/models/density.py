@@ -44,7 +44,7 @@ class Density:
 
     @cached_property
     def hierarchy(self) -> Hierarchy:
-        return Hierarchy(self.prior)
+        return Hierarchy(self.prior, self.structure.log_likelihood)
 
     def program(self, graphs: Sequence[Variable]) -> Program:
         """Graphs of the parameters' values and of the rows, as a program for `run`."""

@@ -33,14 +33,17 @@ def _location_and_scale(parameter: Parameter) -> tuple[Variable, Variable] | Non
 
 
 class Hierarchy:
-    """Maps between a prior's points and their non-centred `offsets`."""
+    """Maps between a prior's points and their non-centred `offsets`.
 
-    def __init__(self, prior: Prior) -> None:
+    It is `centred` if these differ, and has a `funnel` if the likelihood does not read some scale.
+    """
+
+    def __init__(self, prior: Prior, log_likelihood: Variable) -> None:
         self.prior = prior
         self.offsets = [free.type() for free in prior.free]
         self.decentred, self.log_jacobian = [], pt.constant(0.0)
         recentred: dict[Variable, Variable] = {}
-        self.centred = False
+        self.centred = self.funnel = False
         for parameter, free, offset in zip(prior.parameters, prior.free, self.offsets, strict=True):
             parts = _location_and_scale(parameter)
             if parts is None or reads([parts[1]]).isdisjoint(prior.values):
@@ -48,6 +51,7 @@ class Hierarchy:
                 recentred[free] = offset
                 continue
             self.centred = True
+            self.funnel |= not reads([parts[1]]) & set(prior.values) <= reads([log_likelihood])
             location, scale = prior.on_free(parts)
             if isinstance(op_of(parameter.distribution), pm.MvNormal):
                 solved = pt.linalg.solve_triangular(scale, free - location, lower=True, b_ndim=1)
