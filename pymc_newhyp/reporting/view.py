@@ -50,7 +50,7 @@ class HypothesisView:
 
     @property
     def log_score(self) -> float:
-        """Its joint log predictive density of those rows: for a starting hypothesis, its evidence."""
+        """Its joint log predictive density of those rows; if it started here, its evidence."""
         return self._member.posterior.log_score
 
     @property
@@ -59,4 +59,5 @@ class HypothesisView:
         return self._member.posterior.log_score_se
 
     def __repr__(self) -> str:
-        return f"<Hypothesis {self._member.name!r}: log score {self.log_score:.2f} on {self.rows_scored} rows>"
+        score = f"log score {self.log_score:.2f} on {self.rows_scored} rows"
+        return f"<Hypothesis {self._member.name!r}: {score if self.rows_scored else 'not scored'}>"

@@ -1,0 +1,84 @@
+"""Leave-one-out scores in ArviZ's form, without ever holding draws by rows."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pymc_newhyp.errors import NewhypError
+from pymc_newhyp.inference.fit import log_mean_exp
+from pymc_newhyp.reporting.variables import fresh_points
+from pymc_newhyp.state import Member, State
+from pymc_newhyp.work import one_thread
+
+VALUES_AT_ONCE = 2**17
+# Past this many draws times rows, each row matters so little that fewer draws serve.
+FULL_SIZE = 2**25
+FEWER_DRAWS = 400
+# Importance ratios below this multiple of their mean have no tail to smooth.
+EVEN = 3.0
+
+
+def common_rows(state: State) -> int:
+    """How many rows every live member has taken in."""
+    newest = min(state.live, key=lambda member: member.posterior.store.count)
+    if not newest.posterior.store.count:
+        raise NewhypError(
+            f"Hypothesis {newest.name!r} has not been scored on any row, so there is none to "
+            "compare on. `update` with new rows first, or `add` it with `replay=True` to score it "
+            "on the rows seen."
+        )
+    for member in state.live:
+        if joint := member.bound.compiled.structure.joint:
+            raise NewhypError(
+                f"Hypothesis {member.name!r}: the likelihood {joint[0]!r} does not split into "
+                "rows, so no row can be left out. Use `summary`, which compares by evidence."
+            )
+    return newest.posterior.store.count
+
+
+def leave_one_out(state: State, member: Member, count: int) -> Any:
+    """PSIS-LOO of the last `count` rows, as `az.loo` returns it."""
+    from arviz_stats.utils import ELPDDataLOO
+
+    posterior, density = member.posterior, member.bound.density
+    if posterior.store.count * state.settings.draws <= FULL_SIZE:
+        points = fresh_points(state, member)
+    else:
+        points = posterior.resampled(FEWER_DRAWS, state.settings.rng(state.step, 13))
+    rows, parts = posterior.store.rows.take(slice(-count, None)), []
+    step = max(1, VALUES_AT_ONCE // len(points)) if density.separable else count
+    with one_thread():
+        for start in range(0, count, step):
+            parts.append(
+                _pointwise(density.pointwise(points, rows.take(slice(start, start + step))))
+            )
+    scores, fitted, shapes = np.hstack(parts)
+    good_k = min(1 - 1 / np.log10(len(points)), 0.7)
+    return ELPDDataLOO(
+        elpd=scores.sum(),
+        se=np.sqrt(count * scores.var()),
+        p=(fitted - scores).sum(),
+        n_samples=len(points),
+        n_data_points=count,
+        scale="log",
+        warning=bool(np.any(shapes > good_k)),
+        good_k=good_k,
+        elpd_i=xr.DataArray(scores, dims="row"),
+        pareto_k=xr.DataArray(shapes, dims="row"),
+    )
+
+
+def _pointwise(log_likelihood: np.ndarray) -> np.ndarray:
+    """For each row: its score when left out, its score when kept in, and its Pareto k."""
+    from arviz_stats.base import array_stats
+
+    scores, shapes = -log_mean_exp(-log_likelihood), np.zeros(log_likelihood.shape[1])
+    lowest = log_likelihood.min(axis=0)
+    for row in np.flatnonzero(scores - lowest > np.log(EVEN)):
+        values = log_likelihood[:, row]
+        # With discrete parameters the largest ratio is common, and ArviZ refuses a flat tail.
+        if np.count_nonzero(values == lowest[row]) < np.sqrt(len(values)):
+            log_weights, shapes[row] = array_stats.psislw(values.copy())
+            scores[row] = log_mean_exp(log_weights + values) - log_mean_exp(log_weights)
+    return np.array([scores, log_mean_exp(log_likelihood), shapes])

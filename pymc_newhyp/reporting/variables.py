@@ -1,0 +1,139 @@
+"""One hypothesis's draws, under the names, dims and coords of its model."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pymc_newhyp.errors import NewhypError, about
+from pymc_newhyp.posterior import Posterior
+from pymc_newhyp.reporting.lazy import lazy_draws
+from pymc_newhyp.rows import Rows
+from pymc_newhyp.state import Member, State
+from pymc_newhyp.work import one_thread
+
+SAMPLE_DIMS = ("chain", "draw")
+
+_points: WeakKeyDictionary[Posterior, np.ndarray] = WeakKeyDictionary()
+
+
+def fresh_points(state: State, member: Member) -> np.ndarray:
+    """The draws behind `.idata`. They stay the same until the hypothesis takes in more rows."""
+    posterior, settings = member.posterior, state.settings
+    if member.ruled_out:
+        raise NewhypError(f"Hypothesis {member.name!r} has no posterior. {member.ruled_out}")
+    if posterior not in _points:
+        with one_thread(), about(member.name):
+            rng = settings.rng(posterior.store.count, 10)
+            _points[posterior] = posterior.draws(settings.draws, rng)
+    return _points[posterior]
+
+
+def in_chains(count: int) -> tuple[int, int]:
+    """Four chains, or as many as divide the draws evenly."""
+    chains = int(np.gcd(count, 4))
+    return chains, count // chains
+
+
+def dataset(variables: Mapping[str, xr.Variable], coords: Mapping[str, Any]) -> xr.Dataset:
+    """The variables, with the `coords` that fit them, and positions for the other dims."""
+    # A DataTree takes a slash for a path, so names get the division sign that looks like it.
+    result = xr.Dataset({name.replace("/", "\u2215"): x for name, x in variables.items()})
+    return result.assign_coords(
+        {
+            dim: coords[dim] if len(coords.get(dim, ())) == size else np.arange(size)
+            for dim, size in result.sizes.items()
+            if isinstance(dim, str)
+        }
+    )
+
+
+class Labeller:
+    """Evaluates a hypothesis's variables, and names their axes.
+
+    Attributes
+    ----------
+    rows
+        The rows it has taken in; before any, those that its model holds.
+    """
+
+    def __init__(self, state: State, member: Member) -> None:
+        bound, store = member.bound, member.posterior.store
+        self.compiled, self.structure = bound.compiled, bound.compiled.structure
+        self.rows = store.rows if store.count else bound.held
+        self.row_dim = self.structure.row_dim or free_name("row", bound.model.named_vars)
+        self._as_built = not store.count or (
+            member.origin != "added" and store.count == bound.held.count
+        )
+        labels = bound.model.coords.get(self.row_dim) if self._as_built else None
+        positions = np.arange(self.rows.count) + (state.seen.count - store.count) * bool(
+            store.count
+        )
+        self.coords = {dim: _labels(values) for dim, values in self.structure.coords.items()}
+        self.coords[self.row_dim] = positions if labels is None else _labels(labels)
+
+    @property
+    def parameter_names(self) -> list[str]:
+        """The variables that do not depend on the rows."""
+        by_row = self.compiled.per_row_names
+        return [name for name in self.compiled.variable_names if name not in by_row]
+
+    def dims(self, name: str, ndim: int, row_axis: int | None = None) -> list[str]:
+        given = [*self.structure.dims.get(name, ()), *[None] * ndim][:ndim]
+        return [
+            dim or (self.row_dim if axis == row_axis else f"{name}_dim_{axis}")
+            for axis, dim in enumerate(given)
+        ]
+
+    def parameters(self, points: np.ndarray) -> dict[str, xr.Variable]:
+        """Each of `parameter_names`, with dims (chain, draw, ...)."""
+        names = self.parameter_names
+        values = self.compiled.variables(points, names, self.rows) if names else {}
+        return {
+            name: xr.Variable(
+                [*SAMPLE_DIMS, *self.dims(name, x.ndim - 1)],
+                np.array(x).reshape(*in_chains(len(x)), *x.shape[1:]),
+            )
+            for name, x in values.items()
+        }
+
+    def by_row(self, name: str, points: np.ndarray) -> xr.Variable | None:
+        """A Deterministic of the rows; None if it has data baked in that other rows lack."""
+
+        def at(chosen: slice, rows: Rows = self.rows) -> np.ndarray:
+            return self.compiled.variables(points[chosen], [name], rows)[name]
+
+        try:
+            longer = Rows.join([self.rows, self.rows.take(slice(1))])
+            grown = at(slice(1), longer).shape[1:]
+        except (ValueError, IndexError):
+            if not self._as_built:
+                return None
+            grown = None
+        try:
+            first = at(slice(1))
+        except (ValueError, IndexError):
+            return None
+        shape, sample = first.shape[1:], in_chains(len(points))
+        if not shape:
+            values = np.concatenate([at(slice(i, i + 64)) for i in range(0, len(points), 64)])
+            return xr.Variable(SAMPLE_DIMS, values.reshape(sample))
+        axes = (
+            i for i, n in enumerate(shape) if n == self.rows.count and (grown or ())[i:][:1] != (n,)
+        )
+        return xr.Variable(
+            [*SAMPLE_DIMS, *self.dims(name, len(shape), next(axes, None))],
+            lazy_draws(name, (*sample, *shape), first.dtype, lambda run, where: at(run)[:, where]),
+        )
+
+
+def free_name(name: str, taken: Iterable[str]) -> str:
+    """`name`, with as many underscores as it needs not to be `taken`."""
+    return free_name(f"{name}_", taken) if name in taken else name
+
+
+def _labels(values: Sequence[Any]) -> np.ndarray:
+    return pd.Index(list(values), tupleize_cols=False).to_numpy()
