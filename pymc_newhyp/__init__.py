@@ -7,7 +7,9 @@ from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.evidence import log_evidence
 from pymc_newhyp.forecast import Forecast
 from pymc_newhyp.hypothesis import Hypothesis
+from pymc_newhyp.reporting.plots import plot_tilt, plot_weights
 from pymc_newhyp.scenarios.autoregression import GrowingAR
+from pymc_newhyp.scenarios.particles import ParticleEnsemble
 from pymc_newhyp.tilt import tilt_prior
 from pymc_newhyp.weights import extend_weights
 
@@ -18,7 +20,10 @@ __all__ = [
     "GrowingAR",
     "Hypothesis",
     "NewhypError",
+    "ParticleEnsemble",
     "extend_weights",
     "log_evidence",
+    "plot_tilt",
+    "plot_weights",
     "tilt_prior",
 ]

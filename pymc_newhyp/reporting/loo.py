@@ -7,14 +7,11 @@ import xarray as xr
 
 from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.inference.fit import log_mean_exp
-from pymc_newhyp.reporting.variables import fresh_points
+from pymc_newhyp.reporting.variables import affordable_points
 from pymc_newhyp.state import Member, State
 from pymc_newhyp.work import one_thread
 
 VALUES_AT_ONCE = 2**17
-# Past this many draws times rows, each row matters so little that fewer draws serve.
-FULL_SIZE = 2**25
-FEWER_DRAWS = 400
 # Importance ratios below this multiple of their mean have no tail to smooth.
 EVEN = 3.0
 
@@ -42,10 +39,7 @@ def leave_one_out(state: State, member: Member, count: int) -> Any:
     from arviz_stats.utils import ELPDDataLOO
 
     posterior, density = member.posterior, member.bound.density
-    if posterior.store.count * state.settings.draws <= FULL_SIZE:
-        points = fresh_points(state, member)
-    else:
-        points = posterior.resampled(FEWER_DRAWS, state.settings.rng(state.step, 13))
+    points = affordable_points(state, member)
     rows, parts = posterior.store.rows.take(slice(-count, None)), []
     step = max(1, VALUES_AT_ONCE // len(points)) if density.separable else count
     with one_thread():

@@ -11,7 +11,6 @@ import xarray as xr
 from pymc_newhyp.errors import NewhypError, about
 from pymc_newhyp.inference.fit import resample, to_weights
 from pymc_newhyp.limits import allocate
-from pymc_newhyp.posterior import Posterior
 from pymc_newhyp.reporting.lazy import lazy_draws
 from pymc_newhyp.reporting.variables import (
     SAMPLE_DIMS,
@@ -28,7 +27,11 @@ from pymc_newhyp.work import one_thread
 # A longer Deterministic of the rows gets a group of its own, or az.summary would take minutes.
 MAX_ROWS_IN_POSTERIOR = 5000
 
-Sampler = Callable[[Posterior, int, np.random.Generator], np.ndarray]
+Sampler = Callable[[Member, int, np.random.Generator], np.ndarray]
+
+
+class UnlikeVariables(NewhypError):
+    """Hypotheses use one name for variables that cannot be averaged."""
 
 
 def idata(state: State, member: Member) -> xr.DataTree:
@@ -148,7 +151,11 @@ def predictions(
     return _tree(groups, state.live)
 
 
-def average(state: State, var_names: Any, sampler: Sampler = Posterior.draws) -> xr.DataTree:
+def _afresh(member: Member, count: int, rng: np.random.Generator) -> np.ndarray:
+    return member.posterior.draws(count, rng)
+
+
+def average(state: State, var_names: Any, sampler: Sampler = _afresh) -> xr.DataTree:
     """Each variable's posterior, mixed over the hypotheses that have it."""
     by_holders: dict[tuple[int, ...], list[str]] = {}
     for name in _read_names(state, var_names):
@@ -209,7 +216,7 @@ def _mixed(
     for source in np.unique(sources):
         member, slots = members[source], np.flatnonzero(sources == source)
         with about(member.name):
-            drawn = _selected(state, member, names, sampler(member.posterior, len(slots), rng))
+            drawn = _selected(state, member, names, sampler(member, len(slots), rng))
             for name, values in mixed.items():
                 values[slots] = drawn[name].to_numpy().reshape(len(slots), *values.shape[1:])
     variables = {
@@ -225,7 +232,7 @@ def _selected(state: State, member: Member, names: Sequence[str], points: np.nda
     for name in names:
         variable = parameters[name] if name in parameters else labeller.by_row(name, points)
         if variable is None or not (name in parameters or _has_all_rows(state, member)):
-            raise NewhypError(
+            raise UnlikeVariables(
                 f"{name!r} depends on the rows, and hypothesis {member.name!r} does not have it "
                 "for all those seen. Read it from each `.idata`, or use `predict`."
             )
@@ -243,7 +250,7 @@ def _check_same_layout(member: Member, own: xr.Dataset, first: Member, theirs: x
 
     for name in own.data_vars:
         if labels(own[name]) != labels(theirs[name]):
-            raise NewhypError(
+            raise UnlikeVariables(
                 f"{name!r} has other coords, or another shape, in hypothesis {member.name!r} "
                 f"{own[name].shape[2:]} than in {first.name!r} {theirs[name].shape[2:]}. Give what "
                 "they share a name of its own, with pm.Deterministic, and average that."

@@ -1,6 +1,8 @@
 """One hypothesis's draws, under the names, dims and coords of its model."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import product
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -16,6 +18,9 @@ from pymc_newhyp.state import Member, State
 from pymc_newhyp.work import one_thread
 
 SAMPLE_DIMS = ("chain", "draw")
+# Past this many draws times rows, fresh draws take seconds for each hypothesis.
+AFFORDABLE = 2**25
+FEWER_DRAWS = 400
 
 _points: WeakKeyDictionary[Posterior, np.ndarray] = WeakKeyDictionary()
 
@@ -30,6 +35,13 @@ def fresh_points(state: State, member: Member) -> np.ndarray:
             rng = settings.rng(posterior.store.count, 10)
             _points[posterior] = posterior.draws(settings.draws, rng)
     return _points[posterior]
+
+
+def affordable_points(state: State, member: Member) -> np.ndarray:
+    """The fresh draws; or, given many rows, some of the working draws, which may repeat."""
+    if member.posterior.store.count * state.settings.draws <= AFFORDABLE:
+        return fresh_points(state, member)
+    return member.posterior.resampled(FEWER_DRAWS, state.settings.rng(state.step, 13))
 
 
 def in_chains(count: int) -> tuple[int, int]:
@@ -128,6 +140,15 @@ class Labeller:
             [*SAMPLE_DIMS, *self.dims(name, len(shape), next(axes, None))],
             lazy_draws(name, (*sample, *shape), first.dtype, lambda run, where: at(run)[:, where]),
         )
+
+
+def scalars(variables: xr.Dataset) -> Iterator[tuple[str, np.ndarray]]:
+    """The draws of each entry of each variable, under ArviZ's label for it."""
+    for name, variable in variables.data_vars.items():
+        labels = product(*(variable[dim].to_numpy() for dim in variable.dims[2:]))
+        values = variable.to_numpy().reshape(math.prod(variable.shape[:2]), -1).T
+        for label, draws in zip(labels, values, strict=True):
+            yield f"{name}[{', '.join(map(str, label))}]" if label else str(name), draws
 
 
 def free_name(name: str, taken: Iterable[str]) -> str:
