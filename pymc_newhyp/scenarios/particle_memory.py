@@ -1,0 +1,190 @@
+"""What a particle ensemble keeps of the past in place of its outcomes.
+
+Prop. 3 turns a forecast into a likelihood of a few made-up outcomes at each design row. Raised to
+the number of rows seen, it is only roughly the real likelihood: the forecast already holds the
+prior's pull, the design is a sample, and the model may be wrong. But the real likelihood is known
+at any point that was there when the rows went by. So the made-up outcomes are weighted to match it
+at some such points, the probes, and the match is then judged at others.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pymc_newhyp.errors import NewhypError
+from pymc_newhyp.inference.proposals import from_moments
+from pymc_newhyp.inference.target import Target
+from pymc_newhyp.models.density import Density
+from pymc_newhyp.rows import Block, Rows
+
+# How far out the match is judged, as multiples of the posterior's spread.
+RADII = np.array([1.0, 3.0, 9.0, 27.0, 81.0])
+JUDGES_PER_RADIUS = 32
+FAR_PROBES = 48
+FAR_DEGREE = 5
+SCOUTS = 256
+# The most, in its own standard deviations, that the posterior may be off.
+MAX_ERROR = 0.25
+USE_ENSEMBLE = "Use `Ensemble({'name': model})`, which keeps the rows."
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    """Points, each with the log likelihood of all rows so far, up to a constant that all share."""
+
+    points: np.ndarray
+    scores: np.ndarray
+
+    @staticmethod
+    def by(target: Target, points: np.ndarray) -> Scored:
+        return Scored(points, target.log_likelihood(points))
+
+    def plus(self, gains: np.ndarray | float) -> Scored:
+        return Scored(self.points, self.scores + gains)
+
+    def after(self, batch: Target) -> Scored:
+        return self.plus(batch.log_likelihood(self.points))
+
+    def heights(self, density: Density) -> np.ndarray:
+        """The unnormalised log posterior."""
+        return density.prior.log_density(self.points) + self.scores
+
+    def errors_of(self, density: Density, past: Block) -> np.ndarray:
+        with np.errstate(invalid="ignore"):
+            return self.scores - density.log_likelihood(self.points, past)
+
+
+@dataclass(frozen=True, eq=False)
+class Misfit:
+    """One refill's typical error in the log likelihood, at each of `RADII` from `centre`."""
+
+    errors: np.ndarray
+    centre: np.ndarray
+    whitening: np.ndarray
+
+    def felt_at(self, points: np.ndarray, weights: np.ndarray) -> float:
+        """Its spread over a later posterior, which bounds the shift in that posterior's sds.
+
+        It fades as the posterior narrows, and grows if the posterior moves away.
+        """
+        white = (points - self.centre) @ self.whitening.T
+        mean = weights @ white
+        width = np.sqrt((weights @ np.square(white - mean)).mean())
+        radius = max(1.0, float(np.hypot(width, np.sqrt(np.square(mean).mean()))))
+        error = np.exp(np.interp(np.log(radius), np.log(RADII), np.log(self.errors)))
+        error *= max(1.0, radius / RADII[-1]) ** FAR_DEGREE
+        # Far out, the error rises as a high power, whose slope is its degree times height / radius.
+        return float(error * width * min(radius, FAR_DEGREE) / radius)
+
+
+@dataclass(frozen=True, eq=False)
+class Memory:
+    """Points that take note of every row.
+
+    Attributes
+    ----------
+    probes, judges
+        Spread around the posterior at the last refill: to fit the past, and to judge the fit.
+    scouts
+        Draws of the prior that stay for good, and notice a mode that rises far away.
+    """
+
+    probes: Scored
+    judges: Scored
+    scouts: Scored
+    misfits: tuple[Misfit, ...] = ()
+
+    @staticmethod
+    def start(target: Target, draws: np.ndarray, rng: np.random.Generator) -> Memory:
+        scouts = Scored.by(target, target.density.prior.draw(SCOUTS, rng))
+        return Memory(*_spread_around(target, draws, rng), scouts)
+
+    def moved(self, target: Target, draws: np.ndarray, rng: np.random.Generator) -> Memory:
+        """With probes and judges around `draws` of `target`, which stands for all rows so far."""
+        return Memory(*_spread_around(target, draws, rng), self.scouts, self.misfits)
+
+    def after(self, batch: Target) -> Memory:
+        noted = (x.after(batch) for x in (self.probes, self.judges, self.scouts))
+        return Memory(next(noted), next(noted), next(noted), self.misfits)
+
+    def recall(
+        self, density: Density, made_up: Rows, particles: Scored, weights: np.ndarray
+    ) -> tuple[Block, float, Misfit]:
+        """The `made_up` rows, weighted to stand for all rows so far.
+
+        Also returns by how much the scores exceed their log likelihood, and how unevenly.
+        """
+        past = _calibrate(density, made_up, self.probes)
+        errors = particles.errors_of(density, past)
+        constant = float(weights @ errors)
+        near = np.sqrt(weights @ np.square(errors - constant))
+        far = np.abs(self.judges.errors_of(density, past) - constant).reshape(len(RADII) - 1, -1)
+        typical = np.r_[near, np.quantile(np.nan_to_num(far, nan=1e100), 0.7, axis=1)]
+        typical = np.maximum.accumulate(np.nan_to_num(typical, nan=1e100).clip(1e-100, 1e100))
+        cloud = from_moments(particles.points, weights)
+        return past, constant, Misfit(typical, cloud.means[0], np.linalg.inv(cloud.factors[0]))
+
+    def with_misfit(self, misfit: Misfit, constant: float) -> Memory:
+        return replace(self, scouts=self.scouts.plus(-constant), misfits=(*self.misfits, misfit))
+
+    def error(self, points: np.ndarray, weights: np.ndarray) -> float:
+        """About how far, in its own sds, the refills have put the posterior off."""
+        return float(np.linalg.norm([misfit.felt_at(points, weights) for misfit in self.misfits]))
+
+    def check(self, density: Density, particles: Scored, weights: np.ndarray) -> None:
+        """Refuse particles that may no longer be draws of the posterior."""
+        if not (error := self.error(particles.points, weights)) <= MAX_ERROR:
+            raise NewhypError(
+                f"its forecast cannot carry the past: the posterior could be off by {error:.2g} "
+                "standard deviations. It rests on too few rows, or has moved far from where the "
+                f"earlier rows put it, or its likelihood is not smooth. {USE_ENSEMBLE} Or build "
+                "the model on more rows, and shuffle them if they are sorted."
+            )
+        margin = 2 + density.prior.size
+        if self.scouts.heights(density).max() > particles.heights(density).max() + margin:
+            raise NewhypError(
+                f"the rows now favour parameter values far from every particle. {USE_ENSEMBLE}"
+            )
+
+
+def probe_count(size: int) -> int:
+    """About eight for each coefficient of a quadratic."""
+    return FAR_PROBES + 112 + 4 * size**2
+
+
+def _spread_around(
+    target: Target, draws: np.ndarray, rng: np.random.Generator
+) -> tuple[Scored, Scored]:
+    centre, count = draws.mean(axis=0), probe_count(target.size)
+    radii = rng.uniform(1, 2.5, (count, 1))
+    # Some go far out, in case the posterior follows.
+    radii[:FAR_PROBES, 0] = np.geomspace(2.5, RADII[-1], FAR_PROBES)
+    probes = centre + (draws[:count] - centre) * radii
+    judges = centre + RADII[1:, None, None] * (draws[-JUDGES_PER_RADIUS:] - centre)
+    return Scored.by(target, probes), Scored.by(target, np.vstack(judges))
+
+
+def _calibrate(density: Density, made_up: Rows, probes: Scored) -> Block:
+    """Weights on the `made_up` rows that give the probes their scores, less a constant."""
+    from scipy.optimize import nnls
+
+    heights = probes.heights(density)
+    if np.mean(heights[FAR_PROBES:] == -np.inf) > 0.02:
+        raise NewhypError(
+            "its likelihood drops to zero close to the posterior, as when a parameter bounds the "
+            f"outcomes, and no forecast can carry such an edge. {USE_ENSEMBLE}"
+        )
+    # Far down the slopes, a larger error does no harm.
+    care = (1 + (heights.max() - heights) / (2 + density.prior.size)) ** -2.0
+    values = density.pointwise(probes.points, made_up)
+    usable = (care > 1e-8) & np.isfinite(values).all(axis=1)
+    values, scores, care = values[usable], probes.scores[usable], care[usable]
+    shares = care**2 / (care @ care)
+    system = care[:, None] * (values - shares @ values)
+    lengths = np.linalg.norm(system, axis=0).clip(1e-100)
+    wanted = care * (scores - shares @ scores)
+    weights = nnls(system / lengths, wanted, maxiter=50 * made_up.count)[0] / lengths
+    used = np.flatnonzero(weights)
+    return Block(made_up.take(used), weights[used])
