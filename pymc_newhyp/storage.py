@@ -16,7 +16,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from pymc_newhyp.errors import NewhypError, about
 from pymc_newhyp.files import read_path, write_atomically
@@ -31,6 +30,7 @@ from pymc_newhyp.work import one_thread
 
 FORMAT = "pymc-newhyp ensemble"
 FORMAT_VERSION = 1
+VARIABLES = ("float64", "int64", "manifest")
 RECORDS: dict[str, Any] = {
     record.__name__: record
     for record in (State, Settings, Outcome, Member, Posterior, Tilt, Fit, Block, Rows, Fingerprint)
@@ -49,19 +49,25 @@ def save(state: State, path: Any) -> None:
     manifest = json.dumps(packer.pack({"state": state, "fingerprints": fingerprints}))
     pools = {dtype: np.concatenate(parts) for dtype, parts in packer.pools.items()}
     pools["manifest"] = np.frombuffer(manifest.encode(), np.uint8)
-    dataset = xr.Dataset(
-        {name: (f"{name}_index", values) for name, values in pools.items()},
-        attrs={
-            "format": FORMAT,
-            "format_version": FORMAT_VERSION,
-            "written_by": f"pymc-newhyp {version('pymc-newhyp')}",
-            "sha256": _checksum(pools),
-        },
-    )
-    # In memory first, because HDF5 does not recover from a write that fails.
+    write_atomically(path, _as_netcdf(pools))
+
+
+def _as_netcdf(pools: Mapping[str, np.ndarray]) -> memoryview:
+    """In memory, because HDF5 does not recover from a write that fails."""
+    import h5netcdf
+
     buffer = io.BytesIO()
-    dataset.to_netcdf(buffer, engine="h5netcdf")
-    write_atomically(path, buffer.getbuffer())
+    with h5netcdf.File(buffer, "w") as file:
+        file.attrs.update(
+            format=FORMAT,
+            format_version=FORMAT_VERSION,
+            written_by=f"pymc-newhyp {version('pymc-newhyp')}",
+            sha256=_checksum(pools),
+        )
+        for name, values in pools.items():
+            file.dimensions[f"{name}_index"] = len(values)
+            file.create_variable(name, (f"{name}_index",), data=values)
+    return buffer.getbuffer()
 
 
 def load(path: Any, models: Any) -> State:
@@ -98,16 +104,19 @@ def _checksum(pools: Mapping[str, np.ndarray]) -> str:
 
 
 def _read_pools(path: Path) -> dict[str, np.ndarray]:
+    import h5netcdf
+
     name, fix = repr(str(path)), "Pass a whole file that `Ensemble.save` wrote."
     try:
         content = io.BytesIO(path.read_bytes())
     except OSError as error:
         raise NewhypError(f"Could not read {name}: {error.strerror}. {fix}") from error
     try:
-        dataset = xr.load_dataset(content, engine="h5netcdf", decode_cf=False, phony_dims="sort")
+        with h5netcdf.File(content, "r", phony_dims="sort") as file:
+            attrs = dict(file.attrs)
+            pools = {pool: file[pool][:] for pool in VARIABLES if pool in file.variables}
     except Exception as error:  # HDF5 reports damage through many types of exception
         raise NewhypError(f"{name} is cut off, damaged or not a netCDF-4 file. {fix}") from error
-    attrs = dataset.attrs
     if str(attrs.get("format")) != FORMAT:
         raise NewhypError(f"{name} is a netCDF file, but not a saved ensemble. {fix}")
     if attrs.get("format_version", 0) > FORMAT_VERSION:
@@ -115,7 +124,6 @@ def _read_pools(path: Path) -> dict[str, np.ndarray]:
             f"{name} has format version {attrs['format_version']}, which is newer than the "
             f"{FORMAT_VERSION} that this pymc-newhyp reads. Upgrade pymc-newhyp."
         )
-    pools = {str(pool): values.to_numpy() for pool, values in dataset.data_vars.items()}
     if _checksum(pools) != attrs.get("sha256"):
         raise NewhypError(f"{name} is damaged: its checksum does not match. {fix}")
     return pools

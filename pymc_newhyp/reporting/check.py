@@ -10,7 +10,7 @@ import numpy as np
 from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.forecast import mixture_draws
 from pymc_newhyp.inference.fit import to_weights
-from pymc_newhyp.reporting.plots import shortened, styled_figure
+from pymc_newhyp.reporting.plots import TEAL, shortened, styled_figure
 from pymc_newhyp.state import State
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ def draw_check(check: Check) -> Figure:
     centres, width = (check.edges[1:] + check.edges[:-1]) / 2, check.edges[1] - check.edges[0]
     with styled_figure(3.0) as figure:
         axes = figure.subplots()
-        band = {"color": "C0", "edgecolor": "C0", "alpha": 0.5, "label": "predicted (90% range)"}
+        band = {"color": TEAL, "edgecolor": TEAL, "alpha": 0.5, "label": "predicted (90% range)"}
         axes.bar(centres, check.high - check.low, 0.8 * width, check.low, **band)
         axes.plot(centres, check.counts, "o", color="0.15", label="observed", clip_on=False)
         axes.set(xlabel=shortened(check.name, 50), ylabel="count")

@@ -31,15 +31,17 @@ MAX_PANELS = 12
 PRIOR_DRAWS = 4000
 # Common system fonts with the Chinese, Japanese and Korean that Matplotlib's own lacks.
 WIDER_FONTS = ["Noto Sans CJK JP", "Arial Unicode MS", "Microsoft YaHei", "Malgun Gothic"]
+# The style's colours. "C0" would be looked up when the figure is shown, outside the style.
+TEAL, ROSE, PURPLE = "#36acc6", "#f66d7f", "#7c2695"
 MARKS: dict[str, dict[str, Any]] = {
-    "added": {"marker": "^", "color": "C3", "linestyle": ""},
-    "removed": {"marker": "X", "color": "C1", "linestyle": ""},
-    "not yet scored (*)": {"color": "C3", "linestyle": ":"},
+    "added": {"marker": "^", "color": PURPLE, "linestyle": ""},
+    "removed": {"marker": "X", "color": ROSE, "linestyle": ""},
+    "not yet scored (*)": {"color": PURPLE, "linestyle": ":"},
 }
 CURVES: dict[str, dict[str, Any]] = {
     "prior": {"color": "0.55", "linestyle": ":"},
-    "tilted prior": {"color": "C1", "linestyle": "--"},
-    "posterior": {"color": "C0", "linestyle": "-"},
+    "tilted prior": {"color": ROSE, "linestyle": "--"},
+    "posterior": {"color": TEAL, "linestyle": "-"},
 }
 
 
@@ -103,6 +105,7 @@ def styled_figure(height: float) -> Iterator[Figure]:
     own = {
         "font.family": ["DejaVu Sans", *(f for f in WIDER_FONTS if f in installed), "sans-serif"],
         "font.size": 10.5,
+        "figure.constrained_layout.wspace": 0.08,
         "text.parse_math": False,
         "text.usetex": False,
         "axes.formatter.use_mathtext": False,
@@ -167,8 +170,8 @@ def _draw_spell(axes: Axes, spell: pd.DataFrame, base: float, removed: bool) -> 
     axes.plot(rows[: first + 1], heights[: first + 1], **MARKS["not yet scored (*)"])
     shown = np.unique(np.linspace(first, len(rows) - 1, MAX_STEPS).astype(int))
     if scored.any():
-        axes.fill_between(rows[shown], base, heights[shown], color="C0", alpha=0.35, linewidth=0)
-        axes.plot(rows[shown], heights[shown], color="C0", marker="o", markevery=[-1], markersize=4)
+        axes.fill_between(rows[shown], base, heights[shown], color=TEAL, alpha=0.35, linewidth=0)
+        axes.plot(rows[shown], heights[shown], color=TEAL, marker="o", markevery=[-1], markersize=4)
     if spell["event"].iloc[0] == "add":
         axes.plot(rows[0], heights[0], **MARKS["added"])
     if removed:
@@ -196,7 +199,9 @@ def draw_tilt(state: State, member: Member, var_names: Any = None) -> Figure:
         notes = ["each curve scaled to its peak"]
         notes += ["not yet scored"] * member.by_rule + ["ruled out"] * bool(member.ruled_out)
         notes += [f"{len(labels)} of {total} entries"] * (len(labels) < total)
-        figure.suptitle(f"{shortened(member.name, 40)}\n{'; '.join(notes)}", size="medium")
+        figure.suptitle(
+            f"{shortened(member.name, 40)}\n{'; '.join(notes)}", size="medium", weight="normal"
+        )
         _legend(figure, {stage: CURVES[stage] for stage in stages})
     return figure
 

@@ -52,8 +52,7 @@ def in_chains(count: int) -> tuple[int, int]:
 
 def dataset(variables: Mapping[str, xr.Variable], coords: Mapping[str, Any]) -> xr.Dataset:
     """The variables, with the `coords` that fit them, and positions for the other dims."""
-    # A DataTree takes a slash for a path, so names get the division sign that looks like it.
-    result = xr.Dataset({name.replace("/", "\u2215"): x for name, x in variables.items()})
+    result = xr.Dataset(variables)
     return result.assign_coords(
         {
             dim: coords[dim] if len(coords.get(dim, ())) == size else np.arange(size)

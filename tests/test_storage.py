@@ -1,0 +1,235 @@
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import bambi
+import h5netcdf
+import pandas as pd
+import pymc as pm
+import pytest
+import xarray as xr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import pymc_newhyp as nh
+from tests.regressions import (
+    AWKWARD_NAMES,
+    COLUMNS,
+    exact_log_evidence,
+    fixed,
+    pair,
+    regression,
+    table,
+)
+
+ROOT = Path(__file__).parents[1]
+FIRST = table(30)
+
+
+def in_new_process(code, *arguments):
+    command = [sys.executable, "-c", code, *arguments]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+
+
+def stream_models():
+    formula, removed, ruled_out, tilted, unscored = AWKWARD_NAMES
+    return {
+        formula: bambi.Model("y ~ scale(x)", FIRST),
+        removed: regression(FIRST, []),
+        ruled_out: fixed(FIRST, pm.Exponential, lam=1.0),
+        tilted: regression(table(20, 1), ["x"]),
+        unscored: regression(table(20, 2), ["x", "z"]),
+    }
+
+
+def finish(ensemble):
+    ensemble.update(table(20, 2)).add("last", regression(table(20, 3), ["z"]))
+    return ensemble.update(table(200, 3))
+
+
+def test_a_run_resumed_in_a_new_process_equals_the_uninterrupted_one(tmp_path):
+    *starting, tilted, unscored = stream_models().items()
+    ensemble = nh.Ensemble(dict(starting), forgetting=0.99, draws=400, random_seed=2**100 + 1)
+    ensemble.add(*tilted).update(table(20, 1)).remove(AWKWARD_NAMES[1]).add(*unscored)
+    ensemble.save(tmp_path / "saved.nc")
+    result = in_new_process(
+        "from tests.test_storage import *\n"
+        "resumed = finish(nh.Ensemble.load(sys.argv[1], stream_models()))\n"
+        "pd.to_pickle([resumed.history, resumed.summary(), resumed.predict(FIRST)], sys.argv[2])",
+        tmp_path / "saved.nc",
+        tmp_path / "resumed.pickle",
+    )
+    assert not result.returncode, result.stderr
+    history, summary, predicted = pd.read_pickle(tmp_path / "resumed.pickle")
+    pd.testing.assert_frame_equal(history, finish(ensemble).history, rtol=1e-9, atol=1e-12)
+    pd.testing.assert_frame_equal(summary, ensemble.summary(), rtol=1e-9, atol=1e-12)
+    xr.testing.assert_allclose(
+        predicted["posterior_predictive/y"], ensemble.predict(FIRST)["posterior_predictive/y"]
+    )
+
+
+def line(
+    rows=FIRST, scale=1.0, column="x", slope="slope", shape=(), noise=pm.Normal, power=1, **options
+):
+    with pm.Model() as model:
+        effect = (
+            pm.Normal(slope, 0, scale, shape=shape).sum() * pm.Data(column, rows[column]) ** power
+        )
+        noise("y", effect, pm.HalfNormal("spread", **options), observed=rows["y"].to_numpy())
+    return model
+
+
+def unchanged(batch):
+    return {"x": batch["x"]}
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    path = tmp_path_factory.mktemp("saved") / "line.nc"
+    models = {"line": nh.Hypothesis(line(), prepare=unchanged), "gone": fixed(FIRST, mu=0.0)}
+    nh.Ensemble(models, random_seed=1).update(table(10, 1)).remove("gone").save(path)
+    return path
+
+
+def load(path, **changes):
+    return nh.Ensemble.load(path, {"line": nh.Hypothesis(line(**changes), prepare=unchanged)})
+
+
+def test_a_loaded_ensemble_remembers_its_history_and_its_rows(saved):
+    ensemble = load(saved)
+    assert list(ensemble) == ["line"]
+    assert set(ensemble.history["hypothesis"]) == {"line", "gone"}
+    with pytest.raises(nh.NewhypError, match="already seen"):
+        ensemble.update(table(10, 1))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"scale": 1.01}, "its prior is"),
+        ({"noise": pm.Laplace}, "its likelihood is"),
+        ({"power": 3}, "its likelihood is"),
+        ({"column": "z"}, "the columns that it reads"),
+        ({"slope": "beta"}, "its free variables.*then slope, spread; now beta, spread"),
+        ({"shape": 2}, "its free variables"),
+        ({"default_transform": pm.distributions.transforms.log_exp_m1}, "a transform"),
+        ({"rows": FIRST.assign(x=FIRST["x"] * 100)}, "the rows that it holds"),
+    ],
+)
+def test_a_changed_model_is_refused(saved, changes, message):
+    with pytest.raises(nh.NewhypError, match=f"Hypothesis 'line': {message}"):
+        load(saved, **changes)
+
+
+def test_a_dropped_prepare_is_refused(saved):
+    with pytest.raises(nh.NewhypError, match="'line'.*`prepare`"):
+        nh.Ensemble.load(saved, {"line": line()})
+
+
+def test_a_changed_bambi_model_is_refused(tmp_path):
+    model = bambi.Model("y ~ x", FIRST)
+    doubled = nh.Hypothesis(model, prepare=lambda batch: {"x": 2 * batch["x"]})
+    nh.Ensemble({"formula": doubled}, random_seed=1).save(tmp_path / "saved.nc")
+    for other in (
+        model,
+        nh.Hypothesis(bambi.Model("y ~ x", table(30, 1)), prepare=doubled.prepare),
+    ):
+        with pytest.raises(nh.NewhypError, match="'formula'.*not as when it was saved"):
+            nh.Ensemble.load(tmp_path / "saved.nc", {"formula": other})
+
+
+@pytest.mark.parametrize("models", [{}, {"lines": None}, None])
+def test_a_missing_model_is_named(saved, models):
+    with pytest.raises(nh.NewhypError, match=r"lacks \['line'\]"):
+        nh.Ensemble.load(saved, models)
+
+
+@settings(max_examples=20, deadline=None, derandomize=True)
+@given(share=st.floats(0, 0.999))
+def test_a_cut_off_file_is_refused(saved, share):
+    content, path = saved.read_bytes(), saved.with_name("cut.nc")
+    path.write_bytes(content[: int(share * len(content))])
+    with pytest.raises(nh.NewhypError, match="cut.nc' is cut off"):
+        nh.Ensemble.load(path, {})
+
+
+def test_foreign_and_absent_files_are_refused(tmp_path):
+    xr.Dataset({"manifest": ("x", [1.0])}).to_netcdf(tmp_path / "other.nc", engine="h5netcdf")
+    FIRST.to_csv(tmp_path / "rows.csv")
+    for name, message in {
+        "other.nc": "not a saved ensemble",
+        "rows.csv": "not a netCDF",
+        "absent.nc": "No such file",
+    }.items():
+        with pytest.raises(nh.NewhypError, match=f"{name}.*{message}"):
+            nh.Ensemble.load(tmp_path / name, {})
+
+
+def test_a_damaged_or_newer_file_is_refused(saved, tmp_path):
+    path = tmp_path / "edited.nc"
+    path.write_bytes(saved.read_bytes())
+    with h5netcdf.File(path, "r+") as file:
+        file["float64"][5] = 0.125
+    with pytest.raises(nh.NewhypError, match="checksum"):
+        load(path)
+    with h5netcdf.File(path, "r+") as file:
+        file.attrs["format_version"] = 99
+    with pytest.raises(nh.NewhypError, match="format version 99.*Upgrade"):
+        load(path)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a limit on the size of files")
+@pytest.mark.parametrize("killed", [False, True])
+def test_a_save_that_stops_halfway_leaves_the_earlier_file(saved, tmp_path, killed):
+    path = tmp_path / "saved.nc"
+    path.write_bytes(saved.read_bytes())
+    # Past the limit a write fails, as on a full disk, or the signal kills the process.
+    result = in_new_process(
+        "import resource, signal, sys\n"
+        "from tests.regressions import pair, table\n"
+        "ensemble, sys.dont_write_bytecode = pair(table(5)), True\n"
+        f"signal.signal(signal.SIGXFSZ, signal.{'SIG_DFL' if killed else 'SIG_IGN'})\n"
+        "resource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))\n"
+        "ensemble.save(sys.argv[1])",
+        path,
+    )
+    assert path.read_bytes() == saved.read_bytes()
+    if killed:
+        assert result.returncode == -signal.SIGXFSZ
+    else:
+        assert "NewhypError: Could not write" in result.stderr
+        assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_path_that_cannot_be_written_is_refused(saved, tmp_path):
+    ensemble = load(saved)
+    for path in (tmp_path, tmp_path / "absent" / "saved.nc", None):
+        with pytest.raises(nh.NewhypError, match="Could not write|`path` must be"):
+            ensemble.save(path)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs links and modes")
+def test_saving_over_a_file_keeps_its_mode_and_links(saved, tmp_path):
+    private, link = tmp_path / "private.nc", tmp_path / "link.nc"
+    private.touch(0o600)
+    link.symlink_to(private)
+    load(saved).save(link)
+    assert private.stat().st_mode & 0o777 == 0o600
+    assert list(load(private)) == ["line"]
+
+
+def test_equal_columns_are_stored_once(tmp_path):
+    rows = table(50_000)
+    nh.Ensemble({f"at {i}": fixed(rows, mu=i) for i in range(5)}).save(tmp_path / "saved.nc")
+    assert (tmp_path / "saved.nc").stat().st_size < 1.5 * rows["y"].nbytes
+
+
+def test_an_ensemble_with_no_rows_yet(tmp_path):
+    pair(FIRST[:0]).save(tmp_path / "saved.nc")
+    models = {name: regression(FIRST[:0], columns) for name, columns in COLUMNS.items()}
+    ensemble = nh.Ensemble.load(tmp_path / "saved.nc", models).update(FIRST)
+    assert ensemble["line"].log_score == pytest.approx(exact_log_evidence(FIRST, "line"), abs=0.05)
