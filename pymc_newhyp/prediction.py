@@ -16,6 +16,9 @@ from pymc_newhyp.steps.updating import bind_batch
 VALUES_AT_ONCE = 2**17
 # No density rises this many nats above another hypothesis's at the same row.
 OUT_OF_REACH = 100.0
+# More rows than this are first scored with a few draws, which suffice after many rows seen.
+MANY_ROWS = 2000
+PILOT_DRAWS = 64
 SURPRISE_BUDGET = 2e8
 MAX_REPLICATES = 2**18
 
@@ -49,7 +52,7 @@ def score(state: State, table: Table) -> np.ndarray:
         if log_weight < total.min(initial=np.inf) - OUT_OF_REACH:
             break
         rows = batches[member.name]
-        scores, errors = _row_scores(member, rows, *member.posterior.particles())
+        scores, errors = _scores_by_reweighting(state, member, rows)
         with np.errstate(invalid="ignore"):
             # Draws that miss a row understate its score, by a margin that grows with the error.
             share = np.exp(np.minimum(0, log_weight + scores + 20 * errors - total))
@@ -58,6 +61,22 @@ def score(state: State, table: Table) -> np.ndarray:
             scores[row] = _refitted_score(state, member, rows.take(slice(row, row + 1)))
         total = np.logaddexp(total, log_weight + scores)
     return total
+
+
+def _scores_by_reweighting(
+    state: State, member: Member, rows: Rows
+) -> tuple[np.ndarray, np.ndarray]:
+    """`_row_scores`, with all the working draws only at the rows that need them."""
+    fitted, density = member.posterior, member.bound.density
+    # A few draws could miss a light mode, and show no error.
+    modes = density.prior.discrete or any(fit and fit.rough for fit in fitted.fits)
+    if rows.count <= MANY_ROWS or modes or not (density.separable and density.prior.size):
+        return _row_scores(member, rows, *fitted.particles())
+    points = fitted.resampled(PILOT_DRAWS, state.settings.rng(state.step, 17))
+    scores, errors = _row_scores(member, rows, points, np.full(PILOT_DRAWS, 1 / PILOT_DRAWS))
+    again = np.flatnonzero(~(errors <= state.settings.tolerance / 10))
+    scores[again], errors[again] = _row_scores(member, rows.take(again), *fitted.particles())
+    return scores, errors
 
 
 def _row_scores(

@@ -57,6 +57,15 @@ def test_a_row_far_beyond_the_draws_is_scored_right(ensemble):
     np.testing.assert_allclose(ensemble.score(far), exact, atol=0.1)
 
 
+def test_many_rows_are_scored_right():
+    seen, new = table(1000), table(3000, 1)
+    new.loc[:5, "x"] *= 20
+    alone = nh.Ensemble({"line": regression(seen, ["x"])}, random_seed=1)
+    errors = alone.score(new) - exact_forecast(seen, "line", new).logpdf(new["y"])
+    assert np.abs(errors[:6]).max() < 0.15
+    assert np.abs(errors[6:]).max() < 0.03
+
+
 def test_predicting_and_scoring_leave_later_updates_as_they_were():
     asked, untouched = pair(SEEN), pair(SEEN)
     asked.predict(NEW)

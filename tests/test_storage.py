@@ -6,14 +6,17 @@ from pathlib import Path
 
 import bambi
 import h5netcdf
+import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
 import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
 
 import pymc_newhyp as nh
+from tests import saved as kept
 from tests.regressions import (
     AWKWARD_NAMES,
     COLUMNS,
@@ -233,3 +236,15 @@ def test_an_ensemble_with_no_rows_yet(tmp_path):
     models = {name: regression(FIRST[:0], columns) for name, columns in COLUMNS.items()}
     ensemble = nh.Ensemble.load(tmp_path / "saved.nc", models).update(FIRST)
     assert ensemble["line"].log_score == pytest.approx(exact_log_evidence(FIRST, "line"), abs=0.05)
+
+
+def test_a_file_in_the_first_format_still_resumes():
+    ensemble = nh.Ensemble.load(kept.FOLDER / "format_1.nc", kept.models())
+    assert list(ensemble.history["event"].unique()) == ["start", "remove", "add", "update"]
+    assert ensemble["free"].rows_scored == 10
+    # Eight rows' worth of a forecast of N(0, 1) make the mean's N(0, 1) prior N(0, 1 / 9).
+    later = kept.ROWS["y"][10:].to_numpy()
+    free = stats.multivariate_normal(cov=np.eye(len(later)) + 1 / 9).logpdf(later)
+    log_weights = ensemble.update(kept.ROWS[20:]).log_weights
+    exact = free - stats.norm.logpdf(later).sum()
+    assert log_weights["free"] - log_weights["zero"] == pytest.approx(exact, abs=0.1)

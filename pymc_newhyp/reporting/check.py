@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -78,7 +78,12 @@ def draw_check(check: Check) -> Figure:
     centres, width = (check.edges[1:] + check.edges[:-1]) / 2, check.edges[1] - check.edges[0]
     with styled_figure(3.0) as figure:
         axes = figure.subplots()
-        band = {"color": TEAL, "edgecolor": TEAL, "alpha": 0.5, "label": "predicted (90% range)"}
+        band: dict[str, Any] = {
+            "color": TEAL,
+            "edgecolor": TEAL,
+            "alpha": 0.5,
+            "label": "predicted (90% range)",
+        }
         axes.bar(centres, check.high - check.low, 0.8 * width, check.low, **band)
         axes.plot(centres, check.counts, "o", color="0.15", label="observed", clip_on=False)
         axes.set(xlabel=shortened(check.name, 50), ylabel="count")

@@ -77,8 +77,8 @@ def _contents(state: State) -> dict[str, Any]:
 
 def _percent(share: float) -> str:
     if 0 < share < 0.0005:
-        return "< 0.1%"
-    return "> 99.9%" if 0.9995 <= share < 1 else f"{share:.1%}"
+        return "<0.1%"
+    return ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}"
 
 
 def _image(figure: Figure) -> str:
@@ -140,11 +140,13 @@ def _estimates(state: State) -> dict[str, Any]:
             estimates.append(
                 {
                     "label": label,
+                    "is_entry": label != name,
                     "inclusion": variable.attrs["inclusion_probability"],
                     "unscored": "not_yet_scored" in tree.attrs,
                     **_interval(draws.astype(float)),
                 }
             )
+    estimates.sort(key=lambda estimate: estimate["is_entry"])
     return {"estimates": estimates, "unlike": unlike, "cut": cut}
 
 

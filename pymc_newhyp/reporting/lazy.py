@@ -24,7 +24,7 @@ def lazy_draws(name: str, shape: tuple[int, ...], dtype: Any, compute: Compute) 
 
     `compute` is always asked for the same runs of draws, so it may seed a generator from them.
     """
-    array = indexing.LazilyIndexedArray(_Draws(name, shape, np.dtype(dtype), compute))
+    array: Any = indexing.LazilyIndexedArray(_Draws(name, shape, np.dtype(dtype), compute))
     return indexing.MemoryCachedArray(indexing.CopyOnWriteArray(array))
 
 

@@ -13,7 +13,13 @@ import pandas as pd
 
 from pymc_newhyp import posterior
 from pymc_newhyp.errors import NewhypError, about
-from pymc_newhyp.reporting.variables import Labeller, affordable_points, dataset, scalars
+from pymc_newhyp.reporting.variables import (
+    Labeller,
+    affordable_points,
+    dataset,
+    scalars,
+    users_name,
+)
 from pymc_newhyp.state import Member, State
 from pymc_newhyp.work import one_thread
 
@@ -25,6 +31,7 @@ if TYPE_CHECKING:
 
 # Inches: narrow enough that the text can be read when a phone scales the figure down.
 WIDTH = 6.0
+NAME_LENGTH = 24
 MAX_STRIPS = 40
 MAX_STEPS = 600
 MAX_PANELS = 12
@@ -122,6 +129,15 @@ def shortened(name: str, length: int) -> str:
     return name if len(name) <= length else f"{name[: length // 2]}…{name[1 - length // 2 :]}"
 
 
+def _distinct_labels(names: Sequence[str]) -> list[str]:
+    """The names, shortened only as far as they can still be told apart."""
+    for length in range(NAME_LENGTH, 8 * NAME_LENGTH, 8):
+        labels = [shortened(name, length) for name in names]
+        if len(set(labels)) == len(names):
+            break
+    return labels
+
+
 def _legend(figure: Figure, styles: dict[str, dict[str, Any]]) -> None:
     from matplotlib.lines import Line2D
 
@@ -135,7 +151,7 @@ def draw_weights(state: State) -> Figure:
     chosen = set(sorted(peaks.index, key=lambda n: -peaks[n] - now.get(n, 0))[:MAX_STRIPS])
     names = [name for name in peaks.index if name in chosen]
     top = math.ceil(10 * peaks.max() - 1e-9) / 10
-    pitch = 1.25 * top
+    pitch, labels = 1.25 * top, _distinct_labels(names)
     with styled_figure(1.5 + len(names) * np.clip(4 / len(names), 0.27, 1.0)) as figure:
         axes, bases = figure.subplots(), pitch * np.arange(len(names))[::-1]
         for name, base in zip(names, bases, strict=True):
@@ -147,7 +163,8 @@ def draw_weights(state: State) -> Figure:
                 _draw_spell(axes, spell, base, removed=spell["step"].iloc[-1] < state.step)
         stars = {member.name: "*" for member in state.members if member.by_rule}
         latest = [f"{now[n]:.3f}{stars.get(n, '')}" if n in now else "removed" for n in names]
-        axes.set_yticks(bases + top / 2, [shortened(name, 24) for name in names])
+        axes.set_yticks(bases + top / 2, labels)
+        figure.set_figwidth(WIDTH + 0.09 * max(0, max(map(len, labels)) - NAME_LENGTH))
         right = axes.secondary_yaxis("right")
         right.set_yticks(bases + top / 2, latest)
         for side, spine in ((axes, "left"), (right, "right")):
@@ -209,7 +226,7 @@ def draw_tilt(state: State, member: Member, var_names: Any = None) -> Figure:
 def _panel_names(member: Member, labeller: Labeller, var_names: Any) -> list[str]:
     if var_names is None:
         parameters = sorted(member.bound.density.prior.parameters, key=lambda p: math.prod(p.shape))
-        names = [parameter.name for parameter in parameters]
+        names = [users_name(member, parameter.name) for parameter in parameters]
     else:
         names = list(var_names) if pd.api.types.is_list_like(var_names) else [var_names]
     known = labeller.parameter_names

@@ -19,6 +19,7 @@ from pymc_newhyp.reporting.variables import (
     free_name,
     fresh_points,
     in_chains,
+    shown_names,
 )
 from pymc_newhyp.rows import Rows
 from pymc_newhyp.state import Member, State
@@ -165,8 +166,8 @@ def average(state: State, var_names: Any, sampler: Sampler = _afresh) -> xr.Data
         with one_thread():
             parts.append(_mixed(state, positions, names, sampler))
         probability = min(1.0, float(np.exp(state.live_log_weights[list(positions)]).sum()))
-        for name, variable in parts[-1].data_vars.items():
-            variable.attrs["inclusion_probability"] = inclusion[name] = probability
+        for name in names:
+            parts[-1][name].attrs["inclusion_probability"] = inclusion[name] = probability
     try:
         posterior = xr.merge(parts, join="exact", compat="no_conflicts")
     except ValueError as error:
@@ -179,12 +180,12 @@ def average(state: State, var_names: Any, sampler: Sampler = _afresh) -> xr.Data
 
 def holders(state: State, name: str) -> tuple[int, ...]:
     """The positions, among the live members, of those that have a variable."""
-    return tuple(i for i, m in enumerate(state.live) if name in m.bound.compiled.variable_names)
+    return tuple(i for i, m in enumerate(state.live) if name in shown_names(m))
 
 
 def _read_names(state: State, var_names: Any) -> list[str]:
     names = list(var_names) if pd.api.types.is_list_like(var_names) else [var_names]
-    known = list(dict.fromkeys(n for m in state.live for n in m.bound.compiled.variable_names))
+    known = list(dict.fromkeys(n for m in state.live for n in shown_names(m)))
     for name in names or [var_names]:
         if not isinstance(name, str) or name not in known:
             raise NewhypError(

@@ -62,6 +62,18 @@ def dataset(variables: Mapping[str, xr.Variable], coords: Mapping[str, Any]) -> 
     )
 
 
+def users_name(member: Member, name: str) -> str:
+    """Bambi's centred intercept and its offsets stand for the term that the user wrote."""
+    term, _, suffix = name.rpartition("_")
+    internal = member.bound.raw is not None and suffix in ("centered", "offset")
+    return term if internal and term in member.bound.compiled.variable_names else name
+
+
+def shown_names(member: Member) -> list[str]:
+    """The free variables and Deterministics that the user wrote."""
+    return [n for n in member.bound.compiled.variable_names if users_name(member, n) == n]
+
+
 class Labeller:
     """Evaluates a hypothesis's variables, and names their axes.
 
@@ -69,6 +81,8 @@ class Labeller:
     ----------
     rows
         The rows it has taken in; before any, those that its model holds.
+    parameter_names
+        The variables that do not depend on the rows.
     """
 
     def __init__(self, state: State, member: Member) -> None:
@@ -85,12 +99,8 @@ class Labeller:
         )
         self.coords = {dim: _labels(values) for dim, values in self.structure.coords.items()}
         self.coords[self.row_dim] = positions if labels is None else _labels(labels)
-
-    @property
-    def parameter_names(self) -> list[str]:
-        """The variables that do not depend on the rows."""
         by_row = self.compiled.per_row_names
-        return [name for name in self.compiled.variable_names if name not in by_row]
+        self.parameter_names = [name for name in shown_names(member) if name not in by_row]
 
     def dims(self, name: str, ndim: int, row_axis: int | None = None) -> list[str]:
         given = [*self.structure.dims.get(name, ()), *[None] * ndim][:ndim]

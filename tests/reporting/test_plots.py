@@ -41,7 +41,10 @@ def test_a_curve_follows_the_history(eventful):
 
 
 def test_thirty_names_do_not_overlap():
-    models = {f"a rather long name, number {i}": fixed(table(5), mu=i / 30) for i in range(30)}
+    models = {
+        f"a long name that has {i} in its very middle": fixed(table(5), mu=i / 30)
+        for i in range(30)
+    }
     figure = nh.plot_weights(nh.Ensemble(models).update(table(5, 1)))
     figure.canvas.draw()
     labels = figure.axes[0].get_yticklabels()

@@ -184,6 +184,7 @@ def test_a_bambi_outcome_keeps_its_labels():
     rows = SEEN.assign(kind=np.array(["ash", "elm", "oak"])[np.arange(30) % 3])
     model = bambi.Model("kind ~ x", rows, family="categorical")
     ensemble = nh.Ensemble({"trees": model}, draws=200, random_seed=1)
+    assert set(ensemble["trees"].idata.posterior.data_vars) == {"Intercept", "x"}
     observed = ensemble["trees"].idata.observed_data["kind"]
     assert list(np.array(observed.attrs["levels"])[observed]) == list(rows["kind"])
     for new in (rows[["x"]], rows.assign(kind=None)):
