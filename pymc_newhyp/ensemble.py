@@ -21,6 +21,7 @@ from pymc_newhyp.reporting import html, tables, trees
 from pymc_newhyp.reporting.view import HypothesisView
 from pymc_newhyp.state import Settings, State
 from pymc_newhyp.steps import adding, starting, updating
+from pymc_newhyp.surprise import surprise
 from pymc_newhyp.work import Runner, one_thread
 
 Batch = pd.DataFrame | Mapping[str, Any]
@@ -238,7 +239,7 @@ class Ensemble:
         all of them are bad. It is a Monte Carlo p-value, never below one over its replicates.
         """
         with one_thread():
-            return prediction.surprise(self._state, Table(batch))
+            return surprise(self._state, Table(batch))
 
     def summary(self) -> pd.DataFrame:
         """Each weight with its Monte Carlo error, where it came from, and the rows behind it."""

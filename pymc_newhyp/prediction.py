@@ -7,7 +7,6 @@ import numpy as np
 from pymc_newhyp import posterior
 from pymc_newhyp.errors import about
 from pymc_newhyp.forecast import mixture_draws
-from pymc_newhyp.inference.fit import log_mean_exp
 from pymc_newhyp.models.binding import MissingColumn, Table
 from pymc_newhyp.rows import Rows, Store
 from pymc_newhyp.state import Member, State
@@ -19,8 +18,6 @@ OUT_OF_REACH = 100.0
 # More rows than this are first scored with a few draws, which suffice after many rows seen.
 MANY_ROWS = 2000
 PILOT_DRAWS = 64
-SURPRISE_BUDGET = 2e8
-MAX_REPLICATES = 2**18
 
 
 def predictive_draws(
@@ -106,60 +103,3 @@ def _refitted_score(state: State, member: Member, row: Rows) -> float:
     with about(member.name):
         fits, _ = posterior.learn(old, row, store, settings.tolerance, settings.rng(state.step, 3))
     return replace(old, store=store, fits=fits).log_score - old.log_score
-
-
-def surprise(state: State, table: Table) -> float:
-    """The share of replicates of the batch whose summed row log scores are as low as its own."""
-    batches, outcomes = bind_batch(state, table)
-    if not outcomes.count:
-        return 1.0
-    rng, weights = state.settings.rng(state.step, 4), np.exp(state.live_log_weights)
-    # Any fixed statistic gives a valid p-value, so a few draws of the mixture serve for it.
-    draws = np.ceil(weights.round(6) * np.clip(20_000 // outcomes.count, 4, 64)).astype(int)
-    judges = [
-        (member, weight, member.posterior.resampled(count, rng))
-        for member, weight, count in zip(state.live, state.live_log_weights, draws, strict=True)
-        if count
-    ]
-
-    def summed_scores(replicates: dict[str, np.ndarray]) -> np.ndarray:
-        terms = [
-            log_weight + _replicate_scores(state, member, batches[member.name], points, replicates)
-            for member, log_weight, points in judges
-        ]
-        return log_mean_exp(np.array(terms)).sum(axis=1)
-
-    (own,) = summed_scores({name: values[None] for name, values in outcomes.columns.items()})
-    forecasters = [member.forecaster(batches[member.name]) for member in state.live]
-    cost = draws.sum() * outcomes.count
-    limit, step = (
-        np.clip(SURPRISE_BUDGET // cost, 200, MAX_REPLICATES),
-        int(np.clip(2**22 // cost, 1, 4096)),
-    )
-    made = as_low = 0
-    # Small chances need many replicates, and large ones few.
-    while made < limit and (made < 2000 or as_low < 100):
-        scores = summed_scores(mixture_draws(forecasters, weights, state.outcomes, step, rng))
-        as_low += np.count_nonzero(
-            (scores <= own) | np.isclose(scores, own, rtol=1e-10, atol=1e-10)
-        )
-        made += step
-    return float((as_low + 1) / (made + 1))
-
-
-def _replicate_scores(
-    state: State, member: Member, rows: Rows, points: np.ndarray, replicates: dict[str, np.ndarray]
-) -> np.ndarray:
-    """One hypothesis's log density of each row of each replicate, of shape (replicates, rows)."""
-    density, columns = member.bound.density, member.bound.outcome_columns(state.outcomes)
-    count = len(next(iter(replicates.values())))
-    versions = [
-        rows.with_columns({columns[name]: values[i] for name, values in replicates.items()})
-        for i in range(0 if density.separable else count)
-    ] or [
-        rows.take(np.tile(np.arange(rows.count), count)).with_columns(
-            {columns[name]: x.reshape(-1, *x.shape[2:]) for name, x in replicates.items()}
-        )
-    ]
-    scores = [log_mean_exp(density.pointwise(points, version)) for version in versions]
-    return np.concatenate(scores).reshape(count, rows.count)
