@@ -183,7 +183,7 @@ def long():
 def tracking(runs=20, before=30, after=25):
     """A normal of unit sd, whose mean jumps by 3. It has recovered once it is within 1 of that."""
     rows = []
-    for known, strength in [(True, 1), (True, 10), (False, 1), (False, 10)]:
+    for known, strength in [(True, 1), (True, 10), (False, 1)]:
         steps, spreads, sizes, start = [], [], [], time.process_time()
         for seed in range(runs):
             rng = np.random.default_rng(seed)
@@ -193,15 +193,17 @@ def tracking(runs=20, before=30, after=25):
             cloud = nh.ParticleEnsemble(model, strength=strength, random_seed=rng)
             for value in rng.normal(size=before):
                 cloud.update({"y": [value]})
-            spreads.append(cloud.idata.posterior["mean"].std() * np.sqrt(cloud.rows_seen))
+            spreads.append(cloud.idata.posterior["mean"].std())
             sizes.append(cloud.ess)
             moved = (cloud.update({"y": [y]}).idata.posterior for y in rng.normal(3, 1, after))
             steps.append(next((i + 1 for i, p in enumerate(moved) if p["mean"].mean() > 2), np.inf))
         each = (time.process_time() - start) / np.sum(before + np.minimum(steps, after))
-        figures = [f"{np.median(x):.{n}f}" for x, n in [(steps, 1), (spreads, 1), (sizes, 0)]]
+        figures = [f"{np.median(x):.{n}f}" for x, n in [(steps, 1), (spreads, 2), (sizes, 0)]]
         figures[0] = figures[0].replace("inf", f"over {after}")
         rows.append(["known" if known else "unknown", str(strength), *figures, f"{1e3 * each:.0f}"])
-    print_table(["sd", "strength", "steps to recover", "sd ratio", "ESS", "CPU ms a step"], rows)
+    print_table(
+        ["sd", "strength", "steps to recover", "sd of the mean", "ESS", "CPU ms a step"], rows
+    )
 
 
 def stress(runs=2, held=30, size=25):

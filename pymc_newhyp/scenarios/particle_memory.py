@@ -27,6 +27,7 @@ FAR_DEGREE = 5
 SCOUTS = 256
 # The most, in its own standard deviations, that the posterior may be off.
 MAX_ERROR = 0.25
+HUGE = 1e100
 USE_ENSEMBLE = "Use `Ensemble({'name': model})`, which keeps the rows."
 
 
@@ -52,8 +53,7 @@ class Scored:
         return density.prior.log_density(self.points) + self.scores
 
     def errors_of(self, density: Density, past: Block) -> np.ndarray:
-        with np.errstate(invalid="ignore"):
-            return self.scores - density.log_likelihood(self.points, past)
+        return self.scores - density.log_likelihood(self.points, past)
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,12 +117,14 @@ class Memory:
         Also returns by how much the scores exceed their log likelihood, and how unevenly.
         """
         past = _calibrate(density, made_up, self.probes)
-        errors = particles.errors_of(density, past)
-        constant = float(weights @ errors)
-        near = np.sqrt(weights @ np.square(errors - constant))
-        far = np.abs(self.judges.errors_of(density, past) - constant).reshape(len(RADII) - 1, -1)
-        typical = np.r_[near, np.quantile(np.nan_to_num(far, nan=1e100), 0.7, axis=1)]
-        typical = np.maximum.accumulate(np.nan_to_num(typical, nan=1e100).clip(1e-100, 1e100))
+        with np.errstate(invalid="ignore", over="ignore"):
+            errors = particles.errors_of(density, past)
+            constant = float(weights @ errors)
+            near = np.sqrt(weights @ np.square(errors - constant))
+            far = np.abs(self.judges.errors_of(density, past) - constant)
+        far = np.nan_to_num(far, nan=HUGE).clip(max=HUGE).reshape(len(RADII) - 1, -1)
+        typical = np.r_[np.nan_to_num(near, nan=HUGE), np.quantile(far, 0.7, axis=1)]
+        typical = np.maximum.accumulate(typical.clip(1 / HUGE, HUGE))
         cloud = from_moments(particles.points, weights)
         return past, constant, Misfit(typical, cloud.means[0], np.linalg.inv(cloud.factors[0]))
 
@@ -179,6 +181,8 @@ def _calibrate(density: Density, made_up: Rows, probes: Scored) -> Block:
     # Far down the slopes, a larger error does no harm.
     care = (1 + (heights.max() - heights) / (2 + density.prior.size)) ** -2.0
     values = density.pointwise(probes.points, made_up)
+    possible = np.flatnonzero(np.isfinite(values).any(axis=0))
+    made_up, values = made_up.take(possible), values[:, possible]
     usable = (care > 1e-8) & np.isfinite(values).all(axis=1)
     values, scores, care = values[usable], probes.scores[usable], care[usable]
     shares = care**2 / (care @ care)

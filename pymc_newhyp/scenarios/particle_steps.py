@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -25,8 +26,9 @@ from pymc_newhyp.scenarios.particle_memory import (
 from pymc_newhyp.tilt import tilt_towards
 from pymc_newhyp.weights import extend_log_weights
 
-# The effective share of the particles below which the default refills.
-REFILL_BELOW = 0.7
+# The effective share of the particles below which the default refills. With few parameters,
+# refills are rare and cheap, so it does so sooner.
+REFILL_BELOW, REFILL_SOONER = 0.75, 0.85
 # Weights below these multiples of the mean weight face the roulette.
 TRACKER_CUT, POSTERIOR_CUT = 0.1, 2.0
 FORECAST_DRAWS = 200
@@ -79,7 +81,8 @@ def start(bound: Bound, count: int, tracker: bool, rng: np.random.Generator) -> 
     """Particles from the posterior on the rows that the model holds."""
     target = Target(bound.density, [Block(bound.held)])
     draws = _draw(target, _pool_size(target, count), not tracker, rng)
-    points = _balanced(draws[:0], draws, np.full(count, 1 / count))
+    offered = draws[_in_bulk(target, draws, count)(draws)]
+    points = _balanced(draws[:0], offered, np.full(count, 1 / count), draws)
     memory = None if tracker else Memory.start(target, draws, rng)
     no_rows = bound.held.only(bound.compiled.inputs).take(slice(0))
     cloud = Cloud(Scored.by(target, points), np.zeros(count), memory, no_rows, no_rows, np.empty(0))
@@ -92,7 +95,7 @@ def track(bound: Bound, old: Cloud, rows: Rows, strength: float, rng: np.random.
     if not cloud.weights.any():
         raise ImpossibleData(f"the batch is impossible at every particle. {USE_ENSEMBLE}")
     cloud = _sample_inputs(bound, cloud, rows, rng)
-    survivors, log_weights = _prune(cloud, TRACKER_CUT, rng)
+    survivors, log_weights = _prune(cloud.particles.points, cloud.weights, TRACKER_CUT, rng)
     if len(survivors) == cloud.count:
         return replace(cloud, log_weights=log_weights)
     tilted = Target(bound.density, _tilt(bound, cloud, strength, rng).at(strength))
@@ -104,7 +107,8 @@ def learn(bound: Bound, old: Cloud, rows: Rows, rng: np.random.Generator) -> Clo
     """The default step, in which the forecast counts for all rows seen."""
     batch = Target(bound.density, [Block(rows)])
     cloud = _reweighted(old, batch)
-    if effective_size(cloud.weights) < REFILL_BELOW * cloud.count:
+    share = REFILL_SOONER if batch.size <= FEW_PARAMETERS else REFILL_BELOW
+    if effective_size(cloud.weights) < share * cloud.count:
         cloud = _refilled(bound, old, cloud, batch, rng)
     assert cloud.memory
     cloud.memory.check(bound.density, cloud.particles, cloud.weights)
@@ -136,25 +140,36 @@ def _refilled(
         cloud = replace(cloud, kept=kept, recent=kept.take(slice(0)), priorities=np.empty(0))
     draws = _draw(target, _pool_size(target, cloud.count), True, rng)
     survivors, log_weights = draws[:0], np.zeros(cloud.count)
-    # The best of a few effective particles may still be far from the posterior.
-    if effective_size(cloud.weights) > cloud.count / 3:
-        survivors, log_weights = _prune(cloud, POSTERIOR_CUT, rng)
-    particles = Scored.by(target, _balanced(survivors, draws, to_weights(log_weights)))
+    in_bulk = _in_bulk(target, draws, cloud.count)
+    weights = to_weights(np.where(in_bulk(cloud.particles.points), cloud.log_weights, -np.inf))
+    # A few heavy survivors would use up the effective size.
+    if effective_size(weights) > cloud.count / 3:
+        survivors, log_weights = _prune(cloud.particles.points, weights, POSTERIOR_CUT, rng)
+    points = _balanced(survivors, draws[in_bulk(draws)], to_weights(log_weights), draws)
+    particles = Scored.by(target, points)
     memory = memory.moved(target, draws, rng)
     return replace(cloud, particles=particles, log_weights=log_weights, memory=memory)
 
 
-def _prune(cloud: Cloud, cut: float, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def _in_bulk(target: Target, draws: np.ndarray, count: int) -> Callable[[np.ndarray], np.ndarray]:
+    """A test for points, failed in the tail that deserves less than one of `count` particles."""
+    floor = np.quantile(target.log_density(draws), 1 / count)
+    return lambda points: target.log_density(points) >= floor
+
+
+def _prune(
+    points: np.ndarray, weights: np.ndarray, cut: float, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
     """The survivors of a roulette, and the log weights of them and of newcomers in the free places.
 
     A weight `w` below `c` survives with probability `w / c`, at weight `c`, which biases nothing.
     """
-    floor = cut / cloud.count
-    chances = np.minimum(cloud.weights / floor, 1)
+    floor = cut / len(points)
+    chances = np.minimum(weights / floor, 1)
     alive = np.flatnonzero(np.diff(np.floor(np.cumsum(chances) + rng.random()), prepend=0))
-    weights = np.maximum(cloud.weights[alive], floor)
-    log_weights = extend_log_weights(np.log(weights / weights.sum()), np.zeros(cloud.count))
-    return cloud.particles.points[alive], log_weights
+    weights = np.maximum(weights[alive], floor)
+    log_weights = extend_log_weights(np.log(weights / weights.sum()), np.zeros(len(points)))
+    return points[alive], log_weights
 
 
 def _made_up_rows(bound: Bound, cloud: Cloud, rng: np.random.Generator) -> Rows:
@@ -212,13 +227,15 @@ def _draw(target: Target, count: int, checked: bool, rng: np.random.Generator) -
     return rng.permutation(engine.posterior_draws(fit, target, count, rng))
 
 
-def _balanced(survivors: np.ndarray, draws: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The survivors, and then some of `draws`, so that all have about the moments of the draws.
+def _balanced(
+    survivors: np.ndarray, offered: np.ndarray, weights: np.ndarray, draws: np.ndarray
+) -> np.ndarray:
+    """The survivors, and then some `offered` points, so that all have about the moments of `draws`.
 
-    Each free place picks among only a few draws, which lessens the noise and keeps the shape.
+    Each free place picks among only a few points, which lessens the noise and keeps the shape.
     """
     whole = from_moments(draws, np.full(len(draws), 1 / len(draws)))
-    points = np.vstack([survivors, draws])
+    points = np.vstack([survivors, offered])
     white = np.linalg.solve(whole.factors[0], (points - whole.means).T).T
     first, second = np.triu_indices(white.shape[1])
     moments = np.hstack([white, (white[:, first] * white[:, second] - (first == second)) / 2])
