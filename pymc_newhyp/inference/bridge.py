@@ -13,15 +13,26 @@ from pymc_newhyp.inference.warp import Warp
 CHAINS = 128
 SWEEPS = 16
 ROUNDS = 9
-MAX_STICKINESS = 0.35
+# Tempering has already shared a rough posterior's chains among its modes.
+MAX_STICKINESS = {False: 0.35, True: 0.6}
 MAX_VALUES = 2**25
 KEPT_SWEEPS = 32
+
+
+def _stand_in(
+    target: LogDensity, points: np.ndarray, clustered: bool, rng: np.random.Generator
+) -> Proposal:
+    proposal = fit_proposal(target, points, clustered, rng)
+    if len(points) < 2 * points.shape[1]:
+        return proposal
+    return proposal.with_fitted_tails(points, np.ones(len(points)), np.inf)
 
 
 def start_chains(
     target: Target,
     points: np.ndarray,
     starts: np.ndarray,
+    rough: bool,
     clustered: bool,
     step: float | None,
     rng: np.random.Generator,
@@ -29,10 +40,8 @@ def start_chains(
     """Chains from `starts`, warmed up, in coordinates and a metric fitted to `points`."""
     warp = Warp.fitted(target.density.hierarchy, points)
     warped, fitted_on = warp.of(target), warp.forward(points)
-    proposal = fit_proposal(warped, fitted_on, clustered, rng)
-    if len(points) >= 2 * target.size:
-        proposal = proposal.with_fitted_tails(fitted_on, np.ones(len(points)), np.inf)
-    chains = Chains(warped, warp.forward(starts), proposal, step, rng)
+    proposal = _stand_in(warped, fitted_on, clustered, rng)
+    chains = Chains(warped, warp.forward(starts), proposal, rough, step, rng)
     for _ in range(6):
         chains.sweep(adapt=True)
     return warp, chains
@@ -47,18 +56,18 @@ def settle(
     sweeps, reach, step, error = SWEEPS, 1.0, None, np.inf
     for attempt in range(ROUNDS):
         clustered = rough or (attempt > 1 and target.size <= 20)
-        warp, chains = start_chains(target, points, starts, clustered, step, rng)
+        warp, chains = start_chains(target, points, starts, rough, clustered, step, rng)
         draws, values = chains.run(sweeps, reach)
         well_fitted = len(points) >= max(8 * target.size, 1000) or attempt > 0
         points, step = warp.backward(np.vstack(draws)), chains.step
         starts = points[sweeps - 1 :: sweeps]
         if not well_fitted:
             continue
-        if not (sticky := stickiness(draws, values)) < MAX_STICKINESS:
-            error, reach = np.inf, min(2 * reach, 8) if attempt > 1 else reach
-            wanted = 2 * sweeps if attempt > 2 else sweeps
+        if not (sticky := stickiness(draws, values)) < MAX_STICKINESS[rough]:
+            error, reach = np.inf, min(2 * reach, 4) if attempt > 1 else reach
+            wanted = min(2 * sweeps, 8 * SWEEPS) if attempt > 2 else sweeps
         else:
-            log_evidence, error = _bridge(chains.target, chains.proposal, draws, values, rng)
+            log_evidence, error = _cross_bridge(chains.target, draws, values, clustered, rng)
             # Slow chains remember the start they shared, so they differ less than they err.
             error *= 1 + 2 * sticky
             if error <= 0.9 * tolerance:
@@ -81,6 +90,26 @@ def settle(
     )
 
 
+def _cross_bridge(
+    target: LogDensity,
+    draws: np.ndarray,
+    values: np.ndarray,
+    clustered: bool,
+    rng: np.random.Generator,
+) -> tuple[float, float]:
+    """Bridge each half of the chains to a proposal fitted to the other: its own would flatter it."""
+    halves = [slice(0, None, 2), slice(1, None, 2)]
+    proposals = [_stand_in(target, np.vstack(draws[half]), clustered, rng) for half in halves[::-1]]
+    estimates, errors = zip(
+        *(
+            _bridge(target, p, draws[h], values[h], rng)
+            for p, h in zip(proposals, halves, strict=True)
+        ),
+        strict=True,
+    )
+    return float(np.mean(estimates)), float(np.hypot(*errors) / 2)
+
+
 def _bridge(
     target: LogDensity,
     proposal: Proposal,
@@ -88,7 +117,7 @@ def _bridge(
     values: np.ndarray,
     rng: np.random.Generator,
 ) -> tuple[float, float]:
-    """The log evidence and its standard error. The proposal must not be fitted to these draws."""
+    """The log evidence and its standard error."""
     from scipy.optimize import brentq
 
     at_draws = values - np.array([proposal.log_density(chain) for chain in draws])

@@ -10,10 +10,10 @@ from pymc_newhyp.inference import proposals
 from pymc_newhyp.inference.proposals import Proposal
 from pymc_newhyp.inference.target import LogDensity
 
-MAX_COMPONENTS = 16
+MAX_COMPONENTS = 24
 MAX_LEAPFROGS = 24
 WALKS = 4
-MAX_WALK_SIZE = 12
+MAX_WALK_SIZE = 24
 
 
 def fit_proposal(
@@ -24,7 +24,7 @@ def fit_proposal(
     components = min(MAX_COMPONENTS, count // (25 * size)) if clustered else 1
     if components > 1:
         return proposals.from_clusters(points[:: -(-count // 8192)], components, rng)
-    if target.smooth:
+    if not clustered and target.smooth:
         return proposals.from_scores(points, target.gradient(points)[1])
     return proposals.from_moments(points, np.full(count, 1 / count))
 
@@ -37,14 +37,15 @@ class Chains:
         target: LogDensity,
         points: np.ndarray,
         proposal: Proposal,
+        rough: bool,
         step: float | None,
         rng: np.random.Generator,
     ) -> None:
         self.target, self.proposal, self.rng = target, proposal, rng
         self.points = points.copy()
-        # A mixture fits few dimensions well enough for jumps to do what gradients would.
+        # Among several modes in few dimensions, jumps do more for their cost than gradients.
         size = points.shape[1]
-        self.guided = target.smooth and (len(proposal.shares) == 1 or size > MAX_WALK_SIZE)
+        self.guided = not (rough and size <= MAX_WALK_SIZE) and target.smooth
         self.values, self.slopes = self._evaluate(points)
         self.step = step or size ** (-0.25 if self.guided else -0.5)
         self.jumps = True

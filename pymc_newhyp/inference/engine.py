@@ -234,6 +234,6 @@ def posterior_draws(fit: Fit, target: Target, count: int, rng: np.random.Generat
                 return rng.permutation(points[resample(capped, count, rng)])
     points = fit.points[resample(fit.weights, len(fit.points), rng)]
     starts = points[resample(np.ones(len(points)), max(4, min(bridge.CHAINS, count // 16)), rng)]
-    warp, chains = bridge.start_chains(target, points, starts, fit.rough, None, rng)
+    warp, chains = bridge.start_chains(target, points, starts, fit.rough, fit.rough, None, rng)
     draws, _ = chains.run(2 * -(-count // len(starts)))
     return warp.backward(np.vstack(draws[:, 1::2]))[:count]

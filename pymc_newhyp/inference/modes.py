@@ -141,7 +141,9 @@ def survey(target: Target, rng: np.random.Generator) -> Landscape:
 def _explore(target: LogDensity, cheap: LogDensity, starts: np.ndarray) -> Landscape:
     size = starts.shape[1]
     ends = climb(cheap, starts, np.tile(0.1 * np.eye(size), (len(starts), 1, 1)))
-    ends = [peak for peak in ends if peak.converged or peak.stalled] or ends[:1]
+    # In many dimensions a climb that stalls is on a ridge, such as that of a noise going to zero.
+    stalls_count = size <= FEW_COORDINATES
+    ends = [peak for peak in ends if peak.converged or (peak.stalled and stalls_count)] or ends[:1]
     if not ends:
         return Landscape([], rough=True)
     peaks, reached_best = _distinct(cheap, ends)

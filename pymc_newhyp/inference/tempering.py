@@ -51,7 +51,7 @@ def temper(
             enough = len(possible) > 4 * start.size
             basis = possible if enough else warp.forward(points)
             proposal = fit_proposal(warp.of(before), basis, False, rng)
-        chains = Chains(target, warped, proposal, step, rng)
+        chains = Chains(target, warped, proposal, rough, step, rng)
         for _ in range(2 if varied or not rough else 6):
             chains.sweep(adapt=True)
         points, step = warp.backward(chains.points), chains.step
@@ -92,7 +92,7 @@ def from_prior(target: Target, count: int, rough: bool, rng: np.random.Generator
         shaped = (
             prior.times(target.blocks, 1 / target.information) if flat and target.blocks else prior
         )
-        chains = Chains(shaped, points, fit_proposal(shaped, points, False, rng), None, rng)
+        chains = Chains(shaped, points, fit_proposal(shaped, points, False, rng), rough, None, rng)
         for _ in range(10):
             chains.sweep(adapt=True)
         points = chains.points

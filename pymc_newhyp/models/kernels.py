@@ -82,6 +82,9 @@ def _random(op: RandomVariable, node: Apply) -> Kernel:
 def _shuffle(op: DimShuffle, node: Apply) -> Kernel:
     order = [*op.shuffle, *op.drop]
     index = (*(None if axis == "x" else slice(None) for axis in op.new_order), *[0] * len(op.drop))
+    if len(op.new_order) > 2 and "x" in op.new_order[1:-1]:
+        # (draws, 1, components): with draws adjacent in memory, NumPy's inner loops stay long.
+        return lambda x: np.asarray(x, order="F").transpose(order)[(*index, ...)]
     return lambda x: np.asarray(x).transpose(order)[(*index, ...)]
 
 

@@ -181,6 +181,8 @@ class Prior:
         return Program([self.log_density_graph], self.free, [])
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
+        if not len(points):
+            return np.empty(0)
         (values,) = self._log_density(len(points), self.split(points))
         return np.where(np.isfinite(values), values, -np.inf)
 

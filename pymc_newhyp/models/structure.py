@@ -14,6 +14,7 @@ from pytensor.compile import SharedVariable
 from pytensor.graph import Variable
 from pytensor.tensor import TensorType
 from pytensor.tensor.math import Sum
+from pytensor.tensor.shape import Shape
 
 from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.models import containers
@@ -112,6 +113,20 @@ class Structure:
         """The values of `arguments`. A graph that does not read a column takes None for it."""
         return [np.int64(rows.count), *(rows.columns.get(name) for name in self.inputs)]
 
+    def _sized_by_count(self, graphs: Sequence[Variable]) -> list[Variable]:
+        """Graphs that take their shapes from `count`, and so need no outcomes just for a length."""
+        shapes = {
+            x: pt.as_tensor([self.count, *self.columns[name].row_shape], dtype="int64")
+            for name, x in self.inputs.items()
+        }
+        swaps = {
+            x: shapes[source]
+            for x in reads(graphs)
+            if isinstance(op_of(x), Shape)
+            and (source := containers.plain_container(x.owner.inputs[0])) in shapes
+        }
+        return rebuild(graphs, swaps)
+
     def _read_columns(
         self,
         model: pm.Model,
@@ -163,7 +178,7 @@ class Structure:
         self.likelihood_potentials = [potential.name for potential in potentials]
         # Distributions keep the containers' own dtypes, which their inner graphs are built for.
         typed = {x: pt.cast(new, x.dtype) for x, new in rows.items()}
-        self.drawable = rebuild(self.distributions, rows, inline=True)
+        self.drawable = self._sized_by_count(rebuild(self.distributions, rows, inline=True))
         self.distributions = rebuild(self.distributions, typed)
         terms = rebuild(terms, rows)
         self.joint += [

@@ -1,6 +1,5 @@
 """Copies of a PyMC model, with or without a tilt as a Potential."""
 
-import copy
 import warnings
 from collections.abc import Sequence
 
@@ -16,7 +15,8 @@ from pymc_newhyp.rows import Block
 
 def copy_model(model: pm.Model) -> pm.Model:
     """A copy with containers of its own. PyMC's refuses a model with an `initval`."""
-    bare = copy.copy(model)
+    bare = object.__new__(type(model))
+    vars(bare).update(vars(model))
     bare.rvs_to_initial_values = dict.fromkeys(model.rvs_to_initial_values)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Detected variables likely created by GP objects")
