@@ -248,3 +248,33 @@ def test_a_file_in_the_first_format_still_resumes():
     log_weights = ensemble.update(kept.ROWS[20:]).log_weights
     exact = free - stats.norm.logpdf(later).sum()
     assert log_weights["free"] - log_weights["zero"] == pytest.approx(exact, abs=0.1)
+
+
+def baked_covariate():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("slope") * FIRST["x"].to_numpy(), observed=FIRST["y"].to_numpy())
+    return model
+
+
+def improper_prior():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Flat("mean"), observed=FIRST["y"].to_numpy())
+    return model
+
+
+def joint_likelihood():
+    with pm.Model() as model:
+        mean = pm.Normal("mean") * np.ones(30)
+        pm.MvNormal("y", mean, np.eye(30) + 0.5, observed=FIRST["y"].to_numpy())
+    return model
+
+
+@pytest.mark.parametrize("build", [baked_covariate, improper_prior, joint_likelihood])
+def test_unusual_models_give_the_same_draws_and_report_after_loading(build, tmp_path):
+    ensemble = nh.Ensemble({"odd": build()}, weights={"odd": 1}, draws=200, random_seed=1)
+    ensemble.save(tmp_path / "saved.nc")
+    loaded = nh.Ensemble.load(tmp_path / "saved.nc", {"odd": build()})
+    assert loaded["odd"].idata.identical(ensemble["odd"].idata)
+    ensemble.report(tmp_path / "before.html")
+    loaded.report(tmp_path / "after.html")
+    assert (tmp_path / "before.html").read_bytes() == (tmp_path / "after.html").read_bytes()

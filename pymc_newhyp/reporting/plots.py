@@ -230,9 +230,12 @@ def _panel_names(member: Member, labeller: Labeller, var_names: Any) -> list[str
     else:
         names = list(var_names) if pd.api.types.is_list_like(var_names) else [var_names]
     known = labeller.parameter_names
+    if not member.bound.density.prior.parameters:
+        raise NewhypError(f"Hypothesis {member.name!r} has no free variable to plot.")
     if not names or any(name not in known for name in names):
-        fix = f"Choose `var_names` among {known}." if known else "It has no free variable."
-        raise NewhypError(f"Hypothesis {member.name!r}: there is no {names} to plot. {fix}")
+        raise NewhypError(
+            f"Hypothesis {member.name!r}: choose `var_names` among {known}, not {var_names!r}."
+        )
     return list(dict.fromkeys(names))
 
 
