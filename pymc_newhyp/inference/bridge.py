@@ -1,9 +1,12 @@
 """The evidence from Markov chains, by bridge sampling (Meng and Wong, 1996): the general route."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.special import expit
 
 from pymc_newhyp.errors import NewhypError
+from pymc_newhyp.inference import population
 from pymc_newhyp.inference.chains import Chains, fit_proposal, stickiness
 from pymc_newhyp.inference.fit import Fit
 from pymc_newhyp.inference.proposals import Proposal
@@ -13,8 +16,7 @@ from pymc_newhyp.inference.warp import Warp
 CHAINS = 128
 SWEEPS = 16
 ROUNDS = 9
-# Tempering has already shared a rough posterior's chains among its modes.
-MAX_STICKINESS = {False: 0.35, True: 0.6}
+MAX_STICKINESS = 0.35
 MAX_VALUES = 2**25
 KEPT_SWEEPS = 32
 
@@ -61,9 +63,12 @@ def settle(
         well_fitted = len(points) >= max(8 * target.size, 1000) or attempt > 0
         points, step = warp.backward(np.vstack(draws)), chains.step
         starts = points[sweeps - 1 :: sweeps]
-        if not well_fitted:
+        few = attempt < 2 and target.size <= population.MAX_SIZE
+        if few and (fit := population.refine(chains.target, np.vstack(draws), tolerance, rng)):
+            return replace(fit, points=warp.backward(fit.points))
+        if few or not well_fitted:
             continue
-        if not (sticky := stickiness(draws, values)) < MAX_STICKINESS[rough]:
+        if not (sticky := stickiness(draws, values)) < MAX_STICKINESS:
             error, reach = np.inf, min(2 * reach, 4) if attempt > 1 else reach
             wanted = min(2 * sweeps, 8 * SWEEPS) if attempt > 2 else sweeps
         else:

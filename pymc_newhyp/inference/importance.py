@@ -16,7 +16,7 @@ MANY_ROWS = 20_000
 HEADROOM = 0.6
 LOOSE = 0.1
 # Shares of effective draws. Below the second, a tail or a funnel may be missing from them unseen.
-NEAR_NORMAL, MIN_EFFICIENCY = 0.75, 0.35
+NEAR_NORMAL, MIN_EFFICIENCY = 0.75, 0.45
 MAX_PARETO_K = 0.5
 
 
