@@ -48,9 +48,8 @@ def surprise(state: State, table: Table) -> float:
     # Small chances need many replicates, and large ones few.
     while made < limit and (made < USUAL_REPLICATES or as_low < ENOUGH_AS_LOW):
         scores = summed_scores(mixture_draws(forecasters, weights, state.outcomes, step, rng))
-        as_low += np.count_nonzero(
-            (scores <= own) | np.isclose(scores, own, rtol=1e-10, atol=1e-10)
-        )
+        tied = np.isclose(scores, own, rtol=1e-10, atol=1e-10)
+        as_low += int(np.count_nonzero((scores <= own) | tied))
         made += step
     return float((as_low + 1) / (made + 1))
 
