@@ -50,7 +50,10 @@ class Forecast:
         """
         if not isinstance(draws, Mapping) or not draws:
             raise NewhypError("Pass a mapping from each outcome's name to its draws.")
-        arrays = {name: np.array(values) for name, values in draws.items()}
+        try:
+            arrays = {name: np.array(values) for name, values in draws.items()}
+        except ValueError as error:
+            raise NewhypError("Every draw of an outcome must have one value a row.") from error
         shape = next(iter(arrays.values())).shape[:2]
         for name, values in arrays.items():
             if values.ndim < 2 or not values.size or values.shape[:2] != shape:

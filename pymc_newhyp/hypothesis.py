@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from pymc_newhyp.models.binding import MissingColumn, Table, assemble
 from pymc_newhyp.models.compiled import Compiled
 from pymc_newhyp.models.structure import Outcome
 from pymc_newhyp.models.tilted import copy_model
-from pymc_newhyp.rows import Rows, same_values
+from pymc_newhyp.rows import Rows, is_standardised, same_values
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +68,7 @@ class Bound:
         )
         self.raw: pd.DataFrame | None = None
         self.levels: Mapping[str, list[Any]] = {}
+        self._raw_outcomes: Sequence[str] = ()
         if self.prepare is not None and not callable(self.prepare):
             raise NewhypError("`prepare` must be a function of the batch.")
         # Whoever has a Bambi model has imported Bambi.
@@ -85,9 +87,20 @@ class Bound:
 
         translation, first = translate(self.model), self.prepare or (lambda batch: {})
         self.model, self.raw, self.levels = translation.model, translation.table, translation.levels
-        self.prepare = lambda batch: translation.prepare(pd.DataFrame(batch).assign(**first(batch)))
+        self._raw_outcomes, columns = translation.outcome_columns, translation.columns
+
+        def prepare(batch: Any) -> Mapping[str, Any]:
+            frame = Table(batch).as_frame(columns)
+            return translation.prepare(frame.assign(**first(batch)))
+
+        self.prepare = prepare
         # Bambi's draws leave out the offsets and the centred intercept, so they cannot guide a fit.
         self.idata = None
+
+    @cached_property
+    def standardised(self) -> list[str]:
+        """The columns that it holds standardised, and takes from a batch as they come."""
+        return [n for n, x in self.held.columns.items() if not self.prepare and is_standardised(x)]
 
     def snapshot(self) -> None:
         """Keep a copy of the model, out of reach of a later `set_data`."""
@@ -144,7 +157,11 @@ class Bound:
         for own in compiled.outcomes:
             aliases[own.column] += [other.column for other in outcomes if other.name == own.name]
         names = [name for name in structure.columns if name not in structure.derived]
-        rows = self._read(table, self._prepared(table.source), names, aliases)
+        prepared = self._prepared(table)
+        if absent := [n for n in self._raw_outcomes if not set(names) <= set(prepared)]:
+            raise MissingColumn(f"the rows have no column {absent[0]!r}, its outcome. Add it.")
+        rows = self._read(table, prepared, names, aliases)
+        self._check_prepared_by_row(table, prepared, rows)
         rows = rows.with_columns(compiled.derive_outcomes(rows))
         if compiled.own_rows_only and not all(
             same_values(values, rows.columns[name]) for name, values in self.held.columns.items()
@@ -167,17 +184,16 @@ class Bound:
     def cannot_take_rows(self) -> NewhypError:
         return NewhypError(f"it cannot take new rows, because {self.compiled.own_rows_only}")
 
-    def _prepared(self, source: Any) -> Mapping[str, Any]:
+    def _prepared(self, table: Table, rows: slice = slice(None)) -> Mapping[str, Any]:
         if self.prepare is None:
             return {}
         try:
             # A copy, in case `prepare` writes to the table it is given.
-            prepared = self.prepare(
-                source.copy() if isinstance(source, pd.DataFrame) else _copy(source)
-            )
+            prepared = self.prepare(table.take(rows))
         except KeyError as error:
             raise MissingColumn(
-                f"its `prepare` needs {error}, which the rows lack. Add that column."
+                f"its `prepare` looks up {error}, and does not find it. If that is a column, add "
+                "it to the rows."
             ) from error
         except (ValueError, TypeError, AttributeError, IndexError) as error:
             raise NewhypError(f"its `prepare` failed on these rows: {error!r}.") from error
@@ -186,20 +202,42 @@ class Bound:
         return prepared
 
     def _prepared_inputs(self, table: Table) -> Mapping[str, Any]:
+        if blank := [n for n in self._raw_outcomes if n in table.source and table.is_blank(n)]:
+            table = table.without(blank)
         try:
-            return self._prepared(table.source)
-        except MissingColumn as missing:
-            # `prepare` may read the outcome. Stand-ins serve if the inputs do not depend on them.
-            (column,) = getattr(missing.__cause__, "args", None) or [None]
+            return self._prepared(table)
+        except NewhypError as error:
+            # `prepare` may read the outcome. Stand-ins serve if only the outcome depends on them.
+            column = _name_looked_up(error.__cause__)
             if not isinstance(column, str) or column in table.source:
                 raise
-            first, second = (
-                self._prepared_inputs(Table(_with_column(table, column, value))) for value in (1, 2)
-            )
-            names = [name for name in self.compiled.inputs if name in first]
-            if all(np.array_equal(first[name], second[name]) for name in names):
+            try:
+                first, second = (self._prepared_inputs(table.filled(column, v)) for v in (1, 2))
+            except NewhypError:
+                raise error from error.__cause__
+            moved = {name for name in first if not np.array_equal(first[name], second[name])}
+            outcomes = {name for o in self.compiled.outcomes for name in (o.name, o.column)}
+            if moved.isdisjoint(self.compiled.inputs) and outcomes & {column, *moved}:
                 return first
             raise
+
+    def _check_prepared_by_row(self, table: Table, prepared: Mapping[str, Any], rows: Rows) -> None:
+        """Refuse a `prepare` that centres, scales or codes each batch by its own rows."""
+        if not self.prepare or self.raw is not None or not 1 < rows.count == table.count:
+            return
+        for row in (0, rows.count - 1):
+            try:
+                with np.errstate(all="ignore"):
+                    alone = self._prepared(table, slice(row, row + 1))
+            except NewhypError:
+                continue
+            for name, values in rows.columns.items():
+                if name in prepared and not _among(alone.get(name, ()), values, row):
+                    raise NewhypError(
+                        f"its `prepare` gives row {row} another {name!r} alone than in the batch, "
+                        "so the value depends on which rows share a batch. Centre, scale and code "
+                        "with fixed numbers and a fixed list of levels."
+                    )
 
     def _read(
         self,
@@ -209,6 +247,7 @@ class Bound:
         aliases: Mapping[str, list[str]],
     ) -> Rows:
         sources, columns = [Table(prepared), table] if self.prepare else [table], {}
+        fed: dict[str, str] = {}
         for name in names:
             known = [name, *aliases.get(name, [])]
             for source in sources:
@@ -220,14 +259,35 @@ class Bound:
                     f"the rows have no column {name!r}. Add it, or compute it in "
                     "`Hypothesis(model, prepare=...)`."
                 )
+            other = fed.setdefault(found, name)
+            if other != name and not same_values(*self.held.only([name, other]).columns.values()):
+                raise MissingColumn(
+                    f"the column {found!r} would feed both {other!r} and {name!r}, which hold "
+                    "different values. Name the columns in full."
+                )
+        self._refuse_broadcast_containers(sources)
         return assemble(columns, table)
 
+    def _refuse_broadcast_containers(self, sources: Sequence[Table]) -> None:
+        structure = self.compiled.structure
+        for name, values in structure.fixed.items():
+            if values.shape[:1] != (1,) or name in structure.unread:
+                continue
+            if any(name in t.source and np.any(t.source[name] != values[0]) for t in sources):
+                raise NewhypError(
+                    f"its container {name!r} holds one value for {self.held.count} rows, so it "
+                    "cannot take the column of that name. Give it one value for each row."
+                )
 
-def _copy(columns: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: x.copy() if hasattr(x, "copy") else x for name, x in columns.items()}
+
+def _name_looked_up(error: BaseException | None) -> Any:
+    return (
+        error.args[0] if isinstance(error, KeyError) and error.args else getattr(error, "name", 0)
+    )
 
 
-def _with_column(table: Table, name: str, value: int) -> Any:
-    if isinstance(table.source, pd.DataFrame):
-        return table.source.assign(**{name: value})
-    return {**table.source, name: pd.Series(np.full(table.count, value))}
+def _among(alone: Any, values: np.ndarray, row: int) -> bool:
+    """Whether `alone` is that row of `values`, up to rounding."""
+    alone, own = np.ravel(pd.to_numeric(np.ravel(alone), errors="coerce")), np.ravel(values[row])
+    scale = np.abs(values).max(where=np.isfinite(values), initial=0)
+    return alone.shape == own.shape and np.allclose(alone, own, rtol=0, atol=1e-6 * scale)

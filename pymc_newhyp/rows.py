@@ -62,6 +62,14 @@ def same_values(first: np.ndarray, second: np.ndarray) -> bool:
     )
 
 
+def is_standardised(values: np.ndarray) -> bool:
+    """Whether a column of many values has been given mean zero and variance one exactly."""
+    if values.ndim != 1 or len(values) < 8 or not abs(values.mean()) < 1e-9:
+        return False
+    variances = np.array([values.var(), values.var(ddof=1)])
+    return bool(np.any(np.abs(variances - 1) < 1e-9)) and len(np.unique(values)) >= 8
+
+
 class _Buffer:
     """Values that are only ever added to, so that each of its prefixes is immutable."""
 

@@ -37,7 +37,7 @@ def read_log_table(table: Any, names: Sequence[Hashable], what: str) -> np.ndarr
     if not isinstance(table, Mapping | pd.Series):
         raise NewhypError(f"`{what}` must map each hypothesis's name to a number.")
     given = list(table.keys())
-    if len(given) != len(names) or set(given) != set(names):
+    if len(set(given)) != len(given) or set(given) != set(names):
         raise NewhypError(f"`{what}` must name each of {list(names)} once, but names {given}.")
     values = pd.to_numeric(pd.Series([table[name] for name in names]), errors="coerce")
     numbers = values.to_numpy(dtype=float, na_value=np.nan)
@@ -97,7 +97,8 @@ def extend_weights(
     old = list(weights.keys()) if isinstance(weights, Mapping | pd.Series) else []
     log_weights = read_log_table(weights, old, "weights")
     several = isinstance(new, Iterable) and not isinstance(new, str)
-    names = pd.Index([*old, *(new if several else [new])], name="hypothesis")  # type: ignore[misc]
+    newcomers = list(new) if several else [new]  # type: ignore[arg-type]
+    names = pd.Index([*old, *newcomers], name="hypothesis", tupleize_cols=False)
     if names.has_duplicates:
         raise NewhypError(
             f"The name {names[names.duplicated()][0]!r} is used twice. "

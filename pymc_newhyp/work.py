@@ -20,7 +20,7 @@ def _thread_pools() -> ThreadpoolController:
 
 
 def one_thread() -> Any:
-    """Our matrices are small: more BLAS threads only wait for each other, and change the rounding."""
+    """On our small matrices, more BLAS threads only wait for each other and change the rounding."""
     return _thread_pools().limit(limits=1, user_api="blas")
 
 
@@ -35,7 +35,8 @@ class Runner:
     progressbar: bool = True
 
     def __post_init__(self) -> None:
-        if self.executor is not None and not hasattr(self.executor, "submit"):
+        usable = hasattr(self.executor, "submit") and not isinstance(self.executor, type)
+        if self.executor is not None and not usable:
             raise NewhypError("`executor` must be a concurrent.futures.Executor or a Dask Client.")
 
     def run[T](self, title: str, jobs: Mapping[str, Callable[[], T]]) -> list[T]:

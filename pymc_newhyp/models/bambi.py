@@ -54,12 +54,16 @@ class Translation:
         The rows that the model holds.
     levels : dict
         For a categorical response, the observed variable's name and the label of each code.
+    columns, outcome_columns : list of str
+        The columns that the formulas read, and those of them that make up the outcome.
     """
 
     model: pm.Model
     prepare: Callable[[pd.DataFrame], dict[str, np.ndarray]]
     table: pd.DataFrame
     levels: dict[str, list]
+    columns: list[str]
+    outcome_columns: list[str]
 
 
 def translate(model: bambi.Model) -> Translation:
@@ -90,7 +94,9 @@ def translate(model: bambi.Model) -> Translation:
         ) from error
     prepare = RowCoder(table, builder.containers, response, _outcome_columns(model.response_term))
     levels = {} if labels is None else {_name(model.response_term): labels}
-    return Translation(builder.model, prepare, table, levels)
+    return Translation(
+        builder.model, prepare, table, levels, prepare.columns, prepare.outcome_columns
+    )
 
 
 class _Builder:

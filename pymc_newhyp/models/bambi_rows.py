@@ -13,6 +13,7 @@ from pandas.api.types import is_bool_dtype, is_integer_dtype, is_numeric_dtype
 
 from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.models.bambi_terms import Reading, is_whole
+from pymc_newhyp.models.binding import MissingColumn
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,9 @@ class RowCoder:
         self._containers = containers
         self._response = response
         self._readings = list(dict.fromkeys(r for c in containers.values() for r in c.readings))
-        self._table = table[_columns(self._readings, table)].reset_index(drop=True)
-        self._outcome_columns = set(outcome_columns).intersection(table.columns)
+        self.columns = _columns(self._readings, table)
+        self.outcome_columns = sorted(set(outcome_columns).intersection(table.columns))
+        self._table = table[self.columns].reset_index(drop=True)
         self._anchors = _anchor_rows(self._readings)
         self._verified = False
 
@@ -49,7 +51,7 @@ class RowCoder:
         if not self._verified:
             self._verify()
             self._verified = True
-        observed = self._outcome_columns.issubset(rows.columns)
+        observed = set(self.outcome_columns).issubset(rows.columns)
         readings = [r for r in self._readings if observed or r is not self._response]
         values = self._read(readings, rows)
         filled = {}
@@ -119,7 +121,7 @@ def _conform(original: pd.Series, anchors: np.ndarray, rows: pd.DataFrame) -> pd
     name = original.name
     copies = list(rows.columns).count(name)
     if copies == 0:
-        raise NewhypError(f"The batch has no column {name!r}, which the formula reads. Add it.")
+        raise MissingColumn(f"The batch has no column {name!r}, which the formula reads. Add it.")
     if copies > 1:
         raise NewhypError(f"The batch has {copies} columns named {name!r}. Keep one.")
     column = rows[name]

@@ -1,6 +1,8 @@
 """Turn a user's table into the checked arrays that a model's containers take."""
 
-from collections.abc import Iterable, Mapping
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -27,7 +29,10 @@ class Table:
                 f"Rows must be a pandas DataFrame or a mapping of arrays, not a "
                 f"{type(source).__name__}. For one column, pass {{'name': values}}."
             )
-        self.source: Any = source.to_dict() if isinstance(source, pd.Series) else source
+        self.source: Any = source
+        if not isinstance(source, pd.DataFrame):
+            # A Series is one row. Lists become arrays, on which `prepare` can do arithmetic.
+            self.source = {name: _as_column(values) for name, values in source.items()}
         self._columns: dict[tuple[str, Column], np.ndarray] = {}
 
     @property
@@ -35,7 +40,33 @@ class Table:
         """The number of rows; for a mapping, the length of its longest column."""
         if isinstance(self.source, pd.DataFrame):
             return len(self.source)
-        return max((len(x) if np.iterable(x) else 1 for x in self.source.values()), default=0)
+        return max(map(len, self.source.values()), default=0)
+
+    def take(self, rows: slice) -> Any:
+        """A copy of some rows, in the form they were given in."""
+        if isinstance(self.source, pd.DataFrame):
+            return self.source.iloc[rows].copy()
+        return {name: getattr(x, "iloc", x)[rows].copy() for name, x in self.source.items()}
+
+    def without(self, names: Collection[str]) -> Table:
+        if isinstance(self.source, pd.DataFrame):
+            return Table(self.source.drop(columns=list(names)))
+        return Table({name: x for name, x in self.source.items() if name not in names})
+
+    def filled(self, name: str, value: float) -> Table:
+        """With one more column, of one value."""
+        source = self.take(slice(None))
+        source[name] = np.full(self.count, value)
+        return Table(source)
+
+    def as_frame(self, names: Iterable[str]) -> pd.DataFrame:
+        """Those of the columns `names` that it has, matched by position."""
+        if isinstance(self.source, pd.DataFrame):
+            return self.source
+        columns = {name: self.source[name] for name in names if name in self.source}
+        count = assemble(columns, self).count
+        arrays = {name: getattr(values, "array", values) for name, values in columns.items()}
+        return pd.DataFrame(arrays, index=range(count))
 
     @property
     def index(self) -> pd.Index | None:
@@ -59,6 +90,16 @@ class Table:
         return self._columns[name, spec]
 
 
+def _as_column(values: Any) -> Any:
+    if isinstance(values, pd.Series | pd.DataFrame | pd.api.extensions.ExtensionArray):
+        return values
+    if hasattr(values, "__array__"):
+        return np.atleast_1d(values)
+    # Objects first, or one piece of text would turn the numbers beside it into text.
+    objects = np.atleast_1d(np.array(values, dtype=object))
+    return pd.Series(objects.ravel()).infer_objects().to_numpy().reshape(objects.shape)
+
+
 def read_column(name: str, values: Any, spec: Column, labels: pd.Index | None = None) -> np.ndarray:
     """A copy of `values` in the container's dtype, if they fit it."""
 
@@ -72,9 +113,11 @@ def read_column(name: str, values: Any, spec: Column, labels: pd.Index | None = 
 
     if isinstance(values, np.ma.MaskedArray):
         values = values.astype(float).filled(np.nan)
-    raw = np.atleast_1d(np.asarray(values, dtype=object if isinstance(values, list) else None))
+    raw = np.atleast_1d(np.asarray(values))
     if raw.dtype == object and raw.ndim == 1 and spec.row_shape and len(raw):
         raw = np.array(raw.tolist(), dtype=object)
+    if {raw.shape[1:], spec.row_shape} == {(), (1,)} or raw.shape == (0,):
+        raw = raw.reshape(len(raw), *spec.row_shape)
     if raw.shape[1:] != spec.row_shape:
         raise NewhypError(
             f"column {name!r} has shape {raw.shape}, but the model takes "
@@ -95,6 +138,8 @@ def read_column(name: str, values: Any, spec: Column, labels: pd.Index | None = 
     if spec.whole:
         fraction = (numbers != np.round(numbers)) | (np.abs(numbers) > 2**62)
         refuse(fraction, numbers, "The model takes it as a count or a code: give whole numbers.")
+    if spec.dtype == "bool":
+        refuse(~np.isin(numbers, [0, 1]), numbers, "The model takes it as a flag: give 0 or 1.")
     return numbers.astype(spec.dtype, copy=False)
 
 
@@ -107,7 +152,8 @@ def read_held(structure: Structure) -> Rows:
 
 def assemble(columns: Mapping[str, np.ndarray], table: Table) -> Rows:
     """Columns as rows, if they are equally long."""
-    lengths = {name: len(values) for name, values in columns.items()}
+    # A model that reads no column counts the rows of all of them.
+    lengths = {name: len(values) for name, values in (columns or table.source).items()}
     if len(set(lengths.values())) > 1:
         raise NewhypError(
             f"the columns have unequal lengths: {lengths}. Give each one entry for each row."

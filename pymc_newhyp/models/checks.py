@@ -24,14 +24,19 @@ SHAPE_ERRORS = (ValueError, IndexError, AssertionError)
 def rows_are_independent(pointwise: Callable[[Rows], np.ndarray], rows: Rows) -> bool:
     """Whether a few of the rows, in another order, have the likelihood they have among all."""
     last = rows.count - 1
-    few = np.array([last, 0, last // 3, 0, last // 2][: 4 if rows.count == 5 else 5])
+    # Two samples with no row in common, so that a minimum or a maximum is missing from one.
+    few = np.array([last, last // 3, last // 2, last, -(-2 * last // 3)][: 4 if last == 4 else 5])
     try:
-        whole, part = pointwise(rows), pointwise(rows.take(few))
+        whole = pointwise(rows)
+        parts = [(index, pointwise(rows.take(index))) for index in (few, np.zeros(1, int))]
     except SHAPE_ERRORS:
         return False
-    if whole.shape[1] != rows.count or part.shape[1] != len(few):
-        return False
-    return agree(whole[:, few], part)
+    return whole.shape[1] == rows.count and all(
+        part.shape[1] == len(index)
+        and agree(whole[:, index], part)
+        and np.isfinite(part[np.isfinite(whole[:, index])]).all()
+        for index, part in parts
+    )
 
 
 def agree(first: np.ndarray, second: np.ndarray) -> bool:
@@ -53,14 +58,17 @@ def own_rows_reason(structure: Structure) -> str | None:
             f"its prior reads the per-row container {structure.read_by_prior[0]!r}, so it would "
             "change with each batch. Give the prior fixed numbers."
         )
-    if structure.held.count == 1 and _baked_arrays(structure):
-        return dependence_reason(structure)
+    if structure.held.count == 1:
+        return (
+            dependence_reason(structure) if _baked_arrays(structure) else latent_reason(structure)
+        )
     return None
 
 
 def latent_reason(structure: Structure) -> str | None:
     for parameter in structure.parameters:
-        if structure.held.count > 1 and parameter.shape[:1] == (structure.held.count,):
+        by_row = structure.row_dim and structure.row_dim in structure.dims.get(parameter.name, ())
+        if by_row or (structure.held.count > 1 and parameter.shape[:1] == (structure.held.count,)):
             return (
                 f"{parameter.name!r} is a latent variable with one value for each row. Integrate "
                 "it out (with pm.Mixture, pm.StudentT or pm.NegativeBinomial, say), or index it "

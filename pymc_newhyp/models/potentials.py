@@ -16,7 +16,7 @@ from pytensor.tensor.math import Sum
 from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.models.graphs import op_of, reads
 
-PRIOR_NAME = re.compile(r"prior|^tilt(_\d+)?$", re.IGNORECASE)
+PRIOR_NAME = re.compile(r"priors?(?![a-z])|^tilt(_\d+)?$", re.IGNORECASE)
 LIKELIHOOD_NAME = re.compile(r"likelihood|loglik", re.IGNORECASE)
 TAIL_FUNCTIONS = (special.Erf, special.Erfc, special.Erfcx, special.GammaInc, special.GammaIncC)
 

@@ -10,6 +10,7 @@ from pymc_newhyp import posterior
 from pymc_newhyp.errors import NewhypError, about
 from pymc_newhyp.forecast import Forecaster, mixture_draws
 from pymc_newhyp.hypothesis import Bound
+from pymc_newhyp.models.binding import Table
 from pymc_newhyp.posterior import Posterior, Tilt
 from pymc_newhyp.rows import Rows
 from pymc_newhyp.state import Member, State
@@ -76,13 +77,26 @@ def _check_comparable(state: State, name: str, bound: Bound) -> None:
         if reason := agreement.clash(bound, bound.held, design.stored_rows_held(state, bound)):
             raise NewhypError(reason)
         # The model may hold the latest rows, or the first ones, on another scale.
+        seen = _seen_as_columns(state, bound)
         for part in (slice(-bound.held.count, None), slice(bound.held.count)):
-            seen, columns = state.seen.rows.take(part), bound.outcome_columns(state.outcomes)
-            if seen.count == bound.held.count:
-                outcomes = {column: seen.columns[outcome] for outcome, column in columns.items()}
-                agreement.check_same_meaning(
-                    bound, bound.held.with_columns(outcomes), state.outcomes
-                )
+            agreement.check_same_meaning(bound, seen.take(part), state.outcomes)
+    if bound.raw is not None:
+        # A Bambi model keeps its table, so the others can say what its outcomes should be.
+        try:
+            theirs = old.bound.bind(Table(bound.raw), state.outcomes)
+        except NewhypError:
+            return
+        both = {old.name: (old.bound, theirs), name: (bound, bound.held)}
+        agreement.common_outcomes(both, state.outcomes)
+
+
+def _seen_as_columns(state: State, bound: Bound) -> Rows:
+    """The outcomes seen, and the inputs kept for all of them, under the newcomer's names."""
+    columns = bound.outcome_columns(state.outcomes)
+    outcomes = {column: state.seen.rows.columns[outcome] for outcome, column in columns.items()}
+    if state.witness and not (state.witness.bound.prepare or bound.prepare):
+        return state.witness.posterior.store.rows.with_columns(outcomes)
+    return Rows(outcomes, state.seen.count)
 
 
 class _Newcomer:
@@ -177,8 +191,9 @@ def _check_replayable(state: State, rivals: list[Member]) -> None:
     for reason, holds in reasons.items():
         if holds:
             raise NewhypError(
-                f"With `replay=True` a newcomer's odds come from a Bayes factor, which is undefined "
-                f"here because {reason}. Add it without `replay`, or start a new ensemble."
+                "With `replay=True` a newcomer's odds come from a Bayes factor, which is "
+                f"undefined here because {reason}. Add it without `replay`, or "
+                "start a new ensemble."
             )
 
 
@@ -191,6 +206,6 @@ def _check_holds_rows_seen(state: State, name: str, bound: Bound) -> dict[str, t
                 f"with `replay=True` it must hold all the rows seen, in their order, but it has "
                 f"different outcomes: {where}. {agreement.ONE_SCALE}"
             )
-    stored = design.stored_rows_held(state, bound)
+    stored = design.stored_rows_at(state, 0, bound.held.count)
     agreement.check_measures({name: (bound, bound.held)} | stored, state.outcomes)
     return stored

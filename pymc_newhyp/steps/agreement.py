@@ -9,7 +9,7 @@ import pandas as pd
 from pymc_newhyp.errors import NewhypError, about
 from pymc_newhyp.hypothesis import Bound
 from pymc_newhyp.models.structure import Outcome
-from pymc_newhyp.rows import Rows, same_values
+from pymc_newhyp.rows import Rows, is_standardised, same_values
 
 ONE_SCALE = (
     "To compare a model of log(y) with one of y, observe y in both, with pm.LogNormal or with a "
@@ -90,25 +90,50 @@ def clash(bound: Bound, rows: Rows, others: Mapping[str, tuple[Bound, Rows]]) ->
 
 
 def check_same_meaning(bound: Bound, rows: Rows, outcomes: Sequence[Outcome]) -> None:
-    """Refuse `rows` that are the ones a model holds, but with a column on another scale."""
-    held = bound.held
-    if rows.count != held.count:
+    """Refuse `rows` that are the ones a model holds, but with a column on another scale.
+
+    `rows` has the outcomes, and those of the model's inputs that are known for them.
+    """
+    if rows.count != bound.held.count:
         return
+    held = {name: x for name, x in bound.held.columns.items() if name in rows.columns}
     observed = set(bound.outcome_columns(outcomes).values())
-    changed = [n for n, x in held.columns.items() if not same_values(x, rows.columns[n])]
-    recoded = [name for name in changed if _is_recoding(held.columns[name], rows.columns[name])]
-    # Sorted columns, such as a time, rise together by chance, so other columns must tie the rows.
-    tied = any(name not in changed and _is_shuffled(x) for name, x in held.columns.items())
+    changed = {name for name, x in held.items() if not same_values(x, rows.columns[name])}
+    recoded = [
+        name for name in held if name in changed and _is_recoding(held[name], rows.columns[name])
+    ]
+    # A time rises in every batch, and a design comes again, so it takes more to tie the rows.
+    tied = any(_is_shuffled(x) and name not in changed for name, x in held.items())
+    same_outcomes = observed.isdisjoint(changed) and any(
+        np.ptp(held[n]) for n in observed if recoded
+    )
     for name in recoded:
-        if _is_shuffled(held.columns[name]) or (tied and name in observed):
-            fix = (
-                ONE_SCALE
-                if name in observed
-                else "Transform it in `Hypothesis(model, prepare=...)`."
-            )
+        if name in observed:
+            same_rows, fix = tied or _is_shuffled(held[name]), ONE_SCALE
+        else:
+            same_rows = same_outcomes or (_is_shuffled(held[name]) and _is_untied(held[name]))
+            fix = "Transform it in `Hypothesis(model, prepare=...)`."
+        if same_rows:
             raise NewhypError(
                 f"it was built on these rows, but holds a transform of {name!r} in place of the "
                 f"values that the other hypotheses get. {fix}"
+            )
+
+
+def check_same_scale(bound: Bound, rows: Rows, earlier: Rows) -> None:
+    """Refuse a column that the model holds standardised, and that now comes on another scale."""
+    for name in bound.standardised:
+        held, values = bound.held.columns[name], rows.columns[name]
+        afresh = is_standardised(values) and not same_values(np.sort(values), np.sort(held))
+        reach = max(
+            np.abs(held).max(), np.abs(earlier.columns.get(name, held)[-100:]).max(initial=0)
+        )
+        if afresh or (rows.count and np.median(np.abs(values)) > 5 * reach):
+            how = "by their own mean and spread" if afresh else "not at all, it seems"
+            raise NewhypError(
+                f"its container {name!r} was standardised on the rows it holds, and these rows "
+                f"{how}. Scale every batch by the same two numbers, or do so in "
+                "`Hypothesis(model, prepare=...)`."
             )
 
 
@@ -126,4 +151,8 @@ def _is_shuffled(values: np.ndarray) -> bool:
         return False
     signs = np.sign(np.diff(values.astype(float)))
     turns = np.count_nonzero(np.diff(signs[signs != 0]))
-    return turns >= (6 if len(np.unique(values)) > 0.9 * len(values) else 15)
+    return turns >= (6 if _is_untied(values) else 15)
+
+
+def _is_untied(values: np.ndarray) -> bool:
+    return len(np.unique(values)) > 0.9 * len(values)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from pymc_newhyp.errors import NewhypError, about
 from pymc_newhyp.hypothesis import Bound
@@ -41,7 +42,8 @@ def choose(
     count = design.rows[name].count
     if not count:
         raise NewhypError(
-            f"Hypothesis {name!r} has no rows for the others to forecast at. Pass some as `design=`."
+            f"Hypothesis {name!r} has no rows for the others to forecast at. "
+            "Pass some as `design=`."
         )
     if count > MAX_ROWS and all(
         b.density.separable for b in [bound, *(m.bound for m in state.live)]
@@ -53,16 +55,31 @@ def choose(
 
 def stored_rows_held(state: State, bound: Bound) -> dict[str, tuple[Bound, Rows]]:
     """If the model holds a stretch of the rows seen, that stretch of each store that has it."""
-    start = _position(state.seen.rows, bound.outcomes_in(bound.held, state.outcomes))
+    held = bound.outcomes_in(bound.held, state.outcomes)
+    start = _position(state.seen.rows, held)
+    found = {} if start is None else stored_rows_at(state, start, held.count)
+    # A few coin flips can equal those seen by chance, and then the inputs tell.
+    by_chance = not any(map(_is_distinctive, held.columns.values()))
+    return {} if by_chance and agreement.clash(bound, bound.held, found) else found
+
+
+def stored_rows_at(state: State, start: int, count: int) -> dict[str, tuple[Bound, Rows]]:
+    """A stretch of the rows seen, from each store that has it."""
     found = {}
-    for member in state.live if start is not None else ():
+    for member in state.live:
         store = member.posterior.store
         first = start - (state.seen.count - store.count)
         if first >= 0 and store.count:
-            whole = store.count == bound.held.count
-            rows = store.rows if whole else store.rows.take(slice(first, first + bound.held.count))
-            found[member.name] = member.bound, rows
+            found[member.name] = member.bound, store.rows.take(slice(first, first + count))
     return found
+
+
+def _is_distinctive(values: np.ndarray) -> bool:
+    """Whether other rows are unlikely to have the same outcomes."""
+    if values.dtype.kind == "f" and len(np.unique(values)) > 2:
+        return True
+    changes = np.count_nonzero(np.diff(values, axis=0))
+    return changes > 0 and changes * np.log2(len(np.unique(values))) >= 20
 
 
 def _position(seen: Rows, held: Rows) -> int | None:
@@ -76,7 +93,7 @@ def _position(seen: Rows, held: Rows) -> int | None:
         values.reshape(len(values), -1)[:, 0],
         seen.columns[name].reshape(seen.count, -1)[:, 0],
     )
-    if np.count_nonzero(np.diff(own)) * np.log2(len(np.unique(own))) < 20:
+    if not _is_distinctive(own):
         return None
     starts = np.arange(seen.count - held.count + 1)
     for offset, value in enumerate(own[:200]):
@@ -89,52 +106,80 @@ def _position(seen: Rows, held: Rows) -> int | None:
 
 
 def _default(state: State, name: str, bound: Bound, rng: np.random.Generator) -> Design:
-    inputs = bound.compiled.inputs
-    rows, borrowed = {name: bound.held.only(inputs)}, set()
-    stored = stored_rows_held(state, bound)
-    for member in state.live:
-        if member.name in stored:
-            rows[member.name] = stored[member.name][1].only(member.bound.compiled.inputs)
-        elif not bound.held.count:
-            rows[member.name] = member.bound.held.take(slice(0)).only(member.bound.compiled.inputs)
-        else:
-            rows[member.name] = _from_containers(member, name, bound)
-            if bound.prepare and bound.raw is None:
-                borrowed |= set(inputs) & set(member.bound.compiled.inputs)
+    stored, more = stored_rows_held(state, bound), {}
     if not (stored and bound.held.count == state.seen.count):
-        bounds = {name: bound} | {member.name: member.bound for member in state.live}
-        if more := _sample_of_stored(state, bounds, rng):
-            rows = {n: Rows.join([own, more[n]]) for n, own in rows.items()}
+        more = _sample_of_stored(state, name, bound, rng)
+    try:
+        design = _held_by_newcomer(state, name, bound, stored)
+    except MissingColumn:
+        # A newcomer that leaves out a covariate has no rows at which the others can forecast.
+        if more := more or _sample_of_stored(state, name, bound, rng):
+            return Design(more)
+        raise
+    rows = {n: Rows.join([own, more[n]]) if more else own for n, own in design.rows.items()}
     if not any(some.columns or some.count for some in rows.values()):
         rows = dict.fromkeys(rows, Rows({}, 1))
+    return Design(rows, design.borrowed)
+
+
+def _held_by_newcomer(
+    state: State, name: str, bound: Bound, stored: Mapping[str, tuple[Bound, Rows]]
+) -> Design:
+    rows, borrowed = {name: bound.held.only(bound.compiled.inputs)}, set()
+    for member in state.live:
+        inputs = member.bound.compiled.inputs
+        if member.name in stored:
+            rows[member.name] = stored[member.name][1].only(inputs)
+        elif not bound.held.count:
+            rows[member.name] = member.bound.held.take(slice(0)).only(inputs)
+        else:
+            try:
+                rows[member.name] = _from_containers(member, bound)
+            except NewhypError as error:
+                raise MissingColumn(
+                    f"Hypothesis {member.name!r} cannot forecast at the rows that {name!r} holds. "
+                    f"Pass rows with the inputs of all as `design=`.\n{error}"
+                ) from error
+            if bound.prepare and bound.raw is None:
+                borrowed |= set(inputs) & set(bound.compiled.inputs)
     return Design(rows, tuple(sorted(borrowed)))
 
 
-def _from_containers(member: Member, name: str, bound: Bound) -> Rows:
+def _from_containers(member: Member, bound: Bound) -> Rows:
     """An old hypothesis's inputs at the rows that the newcomer holds."""
-    inputs, held = member.bound.compiled.inputs, bound.held
-    if bound.prepare and bound.prepare is member.bound.prepare and set(inputs) <= set(held.columns):
-        return held.only(inputs)
+    if bound.raw is not None:
+        return member.bind(Table(bound.raw), None)
     # Containers that the newcomer holds and does not read serve as well as those it reads.
+    held, old = bound.held, member.bound
     unread = {
         n: x for n, x in bound.compiled.structure.unread.items() if x.shape[:1] == (held.count,)
     }
-    try:
-        return member.bind(
-            Table({**unread, **held.columns} if bound.raw is None else bound.raw), None
-        )
-    except MissingColumn as error:
-        raise NewhypError(
-            f"Hypothesis {member.name!r} cannot forecast at the rows that {name!r} holds, which "
-            f"lack some of its inputs {inputs}. Pass rows with the inputs of all as `design=`."
-        ) from error
+    columns = unread | dict(held.only(bound.compiled.inputs).columns)
+    if bound.prepare and old.prepare and old.raw is None:
+        # Its containers are prepared already, and must not go through a `prepare` again.
+        if set(old.compiled.inputs) <= set(columns):
+            return _as_inputs(old, columns, held.count)
+        columns = unread
+    elif old.compiled.own_rows_only:
+        columns |= held.columns
+    flat = all(values.ndim == 1 for values in columns.values())
+    return member.bind(Table(pd.DataFrame(columns, range(held.count)) if flat else columns), None)
+
+
+def _as_inputs(bound: Bound, columns: Mapping[str, np.ndarray], count: int) -> Rows:
+    specs, table = bound.compiled.structure.columns, Table(columns)
+    rows = Rows({name: table.column(name, specs[name]) for name in bound.compiled.inputs}, count)
+    bound.compiled.check(rows)
+    return rows
 
 
 def _sample_of_stored(
-    state: State, bounds: Mapping[str, Bound], rng: np.random.Generator
+    state: State, name: str, bound: Bound, rng: np.random.Generator
 ) -> dict[str, Rows]:
     """Some of the latest stored rows for which every hypothesis's inputs are known."""
-    if not all(bound.density.separable for bound in bounds.values()):
+    bounds = {name: bound} | {member.name: member.bound for member in state.live}
+    separable = all(each.density.separable for each in bounds.values())
+    if not separable or any(member.clash for member in state.live):
         return {}
     # Containers of one name mean the same if they are prepared in the same way, or not at all.
     pool: dict[tuple[object, str], np.ndarray] = {}
@@ -142,8 +187,8 @@ def _sample_of_stored(
         columns = member.posterior.store.rows.columns
         pool |= {(member.bound.prepare, column): values for column, values in columns.items()}
     inputs = {
-        name: {c: pool.get((bound.prepare, c), np.empty(0)) for c in bound.compiled.inputs}
-        for name, bound in bounds.items()
+        n: {c: pool.get((each.prepare, c), np.empty(0)) for c in each.compiled.inputs}
+        for n, each in bounds.items()
     }
     count = min(
         [state.seen.count, *(len(x) for columns in inputs.values() for x in columns.values())]
@@ -151,14 +196,11 @@ def _sample_of_stored(
     if not count:
         return {}
     sample = rng.choice(count, min(count, STORED_ROWS), replace=False) - count
-    sampled = {}
-    for name, columns in inputs.items():
-        values = {column: x[sample] for column, x in columns.items()}
-        specs, table = bounds[name].compiled.structure.columns, Table(values)
-        try:
-            sampled[name] = Rows({c: table.column(c, specs[c]) for c in columns}, len(sample))
-            bounds[name].compiled.check(sampled[name])
-        except NewhypError:
-            # Rows that the newcomer cannot take, such as those of a group it lacks, stay out.
-            return {}
-    return sampled
+    try:
+        return {
+            n: _as_inputs(bounds[n], {c: x[sample] for c, x in columns.items()}, len(sample))
+            for n, columns in inputs.items()
+        }
+    except NewhypError:
+        # Rows that the newcomer cannot take, such as those of a group it lacks, stay out.
+        return {}

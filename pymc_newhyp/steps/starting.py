@@ -24,7 +24,8 @@ def check_names(names: Iterable[Any]) -> None:
     names = list(names)
     if len(names) > MAX_HYPOTHESES:
         raise NewhypError(
-            f"That makes {len(names):,} hypotheses, and the limit is {MAX_HYPOTHESES:,}. Prune some."
+            f"That makes {len(names):,} hypotheses, and the limit is {MAX_HYPOTHESES:,}. "
+            "Prune some."
         )
     for name in names:
         if not isinstance(name, str) or not name:
@@ -94,11 +95,14 @@ def start(models: Any, prior: Any, weights: Any, settings: Settings, runner: Run
     for (name, bound), result, log_prior in zip(bounds.items(), fitted, given, strict=True):
         reason = ruled_out(result, "the starting rows")
         clash = agreement.clash(bound, bound.held, {n: held[n] for n in owners.values()})
+        if clash and not outcomes:
+            # With no observed variable, any container may be the outcome.
+            raise NewhypError(f"Hypothesis {name!r}: {clash}")
         members.append(Member(name, bound, result, "start", 0, np.nan, log_prior, reason, clash))
         owners = dict.fromkeys(() if bound.prepare else bound.held.columns, name) | owners
     if all(member.ruled_out for member in members):
         raise ImpossibleData(
-            f"The starting rows are impossible under every hypothesis ({', '.join(map(repr, bounds))}). "
+            f"The starting rows are impossible under every hypothesis: {list(bounds)}. "
             "Check that the outcomes lie within the likelihoods' support."
         )
     scores = np.array([(result.log_score, result.log_score_se) for result in fitted])
@@ -125,7 +129,7 @@ def _read_starting_table(prior: Any, weights: Any, names: list[str]) -> np.ndarr
             else ' With `az.compare`, use method="BB-pseudo-BMA" and round_to="none".'
         )
         raise NewhypError(
-            f"`{what}` gives {names[table.argmin()]!r} zero, which Bayes' rule never lifts. Give it "
-            f"a positive number, or leave that hypothesis out.{hint}"
+            f"`{what}` gives {names[table.argmin()]!r} zero, which Bayes' rule never lifts. "
+            f"Give it a positive number, or leave that hypothesis out.{hint}"
         )
     return table

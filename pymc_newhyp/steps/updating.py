@@ -21,10 +21,12 @@ def bind_batch(state: State, table: Table) -> tuple[dict[str, Rows], Rows]:
     batches = {member.name: member.bind(table, state.outcomes) for member in state.live}
     bound_rows = {member.name: (member.bound, batches[member.name]) for member in state.live}
     for member in state.live:
-        if member.by_rule:
-            with about(member.name):
+        with about(member.name):
+            if member.by_rule:
                 agreement.check_same_meaning(member.bound, batches[member.name], state.outcomes)
                 _check_borrowed(member, batches)
+            earlier = member.posterior.store.rows
+            agreement.check_same_scale(member.bound, batches[member.name], earlier)
     return batches, agreement.common_outcomes(bound_rows, state.outcomes)
 
 
@@ -43,20 +45,23 @@ def update(state: State, table: Table, allow_repeat: bool, runner: Runner) -> St
     if not table.count:
         return state
     batches, outcomes = bind_batch(state, table)
+    if not outcomes.count:
+        return state
     witnessed = batches[state.witness.name] if state.witness else outcomes
-    if not allow_repeat and (row := state.ledger.first_repeat(witnessed)) is not None:
-        raise NewhypError(
-            f"The batch repeats rows that the ensemble has already seen, from its row {row} on. "
-            "Pass only new rows. To score a new model on the rows seen, `add` it with "
-            "`replay=True`. If these really are new, pass `allow_repeat=True`."
-        )
+    if not allow_repeat:
+        _refuse_repeats(state, witnessed)
+    for member in state.live:
+        if member.bound.compiled.own_rows_only and member.posterior.store.count:
+            with about(member.name):
+                raise member.bound.cannot_take_rows()
     learnt = _learn(state, batches, runner)
     members = [learnt.get(member.name, (member,))[0] for member in state.members]
     scores = np.array([learnt.get(name, (None, np.nan, np.nan))[1:] for name in state.names])
     if all(member.ruled_out for member in members):
+        first = learnt[state.live[0].name][0]
         raise ImpossibleData(
-            f"The batch is impossible under every hypothesis: {members[0].name!r}, for one. "
-            f"{members[0].ruled_out} Check the outcomes, or `add` a model that allows them."
+            f"The batch is impossible under every hypothesis: {first.name!r}, for one. "
+            f"{first.ruled_out} Check the outcomes, or `add` a model that allows them."
         )
     possible = np.array([not member.ruled_out for member in members])
     kept = state.settings.forgetting**outcomes.count
@@ -67,6 +72,19 @@ def update(state: State, table: Table, allow_repeat: bool, runner: Runner) -> St
     ledger = state.ledger.extended(witnessed) if same_witness else None
     seen = state.seen.extended(outcomes)
     return state.after("update", members, log_weights, scores, seen=seen, known_ledger=ledger)
+
+
+def _refuse_repeats(state: State, batch: Rows) -> None:
+    seen, outcomes = state.seen.rows, [outcome.name for outcome in state.outcomes]
+    if witness := state.witness:
+        seen = witness.posterior.store.rows
+        outcomes = [*witness.bound.outcome_columns(state.outcomes).values()]
+    if (row := state.ledger.first_repeat(batch, seen, outcomes)) is not None:
+        raise NewhypError(
+            f"The batch repeats rows that the ensemble has already seen, such as its row {row}. "
+            "Pass only new rows. To score a new model on the rows seen, `add` it with "
+            "`replay=True`. If these really are new, pass `allow_repeat=True`."
+        )
 
 
 def _learn(
