@@ -79,7 +79,7 @@ def _is_distinctive(values: np.ndarray) -> bool:
     if values.dtype.kind == "f" and len(np.unique(values)) > 2:
         return True
     changes = np.count_nonzero(np.diff(values, axis=0))
-    return changes > 0 and changes * np.log2(len(np.unique(values))) >= 20
+    return bool(changes and changes * np.log2(len(np.unique(values))) >= 20)
 
 
 def _position(seen: Rows, held: Rows) -> int | None:

@@ -90,7 +90,8 @@ def start(models: Any, prior: Any, weights: Any, settings: Settings, runner: Run
     held = {name: (bound, bound.held) for name, bound in bounds.items()}
     seen = Store.of(agreement.common_outcomes(held, outcomes))
 
-    members, owners = [], {}
+    members: list[Member] = []
+    owners: dict[str, str] = {}
     fitted = fit_held_rows(bounds, settings, runner)
     for (name, bound), result, log_prior in zip(bounds.items(), fitted, given, strict=True):
         reason = ruled_out(result, "the starting rows")
