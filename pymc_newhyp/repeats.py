@@ -130,7 +130,7 @@ class _Suspect:
         if len(np.unique(self.hashes[known])) == self.ledger.distinct:
             return True
         # A design that is run again meets the same inputs, and then some outcomes differ.
-        revisited = np.count_nonzero(np.isin(self.inputs[1], self.inputs[0]))
+        revisited = int(np.isin(self.inputs[1], self.inputs[0]).sum())
         ties = _tie_rate(len(np.unique(self.inputs[0])), self.seen.count)
         if revisited - np.count_nonzero(known) <= min(ties, 0.5) * np.count_nonzero(~known):
             return True

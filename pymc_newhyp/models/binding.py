@@ -112,7 +112,7 @@ def read_column(name: str, values: Any, spec: Column, labels: pd.Index | None = 
             raise NewhypError(f"column {name!r} has {text} in row {where[0]}{label}. {fix}")
 
     if isinstance(values, np.ma.MaskedArray):
-        values = values.astype(float).filled(np.nan)
+        values = np.ma.filled(values.astype(float), np.nan)
     raw = np.atleast_1d(np.asarray(values))
     if raw.dtype == object and raw.ndim == 1 and spec.row_shape and len(raw):
         raw = np.array(raw.tolist(), dtype=object)

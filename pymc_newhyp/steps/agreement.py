@@ -151,7 +151,7 @@ def _is_shuffled(values: np.ndarray) -> bool:
         return False
     signs = np.sign(np.diff(values.astype(float)))
     turns = np.count_nonzero(np.diff(signs[signs != 0]))
-    return turns >= (6 if _is_untied(values) else 15)
+    return int(turns) >= (6 if _is_untied(values) else 15)
 
 
 def _is_untied(values: np.ndarray) -> bool:
