@@ -11,10 +11,9 @@ import time
 from typing import NamedTuple
 
 import numpy as np
-import pymc as pm
-from scipy.special import logsumexp
 
 import pymc_newhyp as nh
+from benchmarks.common import rms, smc_evidence
 from tests.known import CASES
 
 HEADER = """\
@@ -33,22 +32,8 @@ def newhyp_evidence(model, seed):
     return evidence.value, evidence.se
 
 
-def smc_evidence(model, seed):
-    # An initval would start every particle at one point, which corrupts the evidence.
-    for variable in model.free_RVs:
-        model.set_initval(variable, None)
-    idata = pm.sample_smc(
-        chains=2,
-        cores=1,
-        model=model,
-        random_seed=seed,
-        progressbar=False,
-        compute_convergence_checks=False,
-    )
-    # A chain has one entry per stage, and only the last is a number.
-    stages = np.hstack(idata.sample_stats["log_marginal_likelihood"].values.ravel()).astype(float)
-    by_chain = stages[~np.isnan(stages)]
-    return logsumexp(by_chain) - np.log(len(by_chain)), np.nan
+def peer_evidence(model, seed):
+    return smc_evidence(model, seed), np.nan
 
 
 def measure(name, estimate, seeds, truth, failure):
@@ -72,8 +57,7 @@ def cells(runs, seeds):
         return ("failed" if seeds else "not run"), "", ""
     errors, standard_errors, seconds = np.transpose(runs)
     failures = f" ({seeds - len(runs)} failed)" if len(runs) < seeds else ""
-    rms = np.sqrt(np.mean(errors**2))
-    return f"{rms:.3f}{failures}", f"{standard_errors.mean():.3f}", f"{seconds.mean():.1f}"
+    return f"{rms(errors):.3f}{failures}", f"{standard_errors.mean():.3f}", f"{seconds.mean():.1f}"
 
 
 def main():
@@ -92,7 +76,7 @@ def main():
         case = CASES[name]
         truth = case.log_evidence(case.rows())
         ours = measure(name, newhyp_evidence, args.seeds, truth, nh.NewhypError)
-        theirs = measure(name, smc_evidence, args.smc_seeds, truth, Exception)
+        theirs = measure(name, peer_evidence, args.smc_seeds, truth, Exception)
         smc_error, _, smc_time = cells(theirs, args.smc_seeds)
         row = [name, case.method, f"{truth:.2f}", *cells(ours, args.seeds), smc_error, smc_time]
         print(f"| {' | '.join(row)} |", flush=True)

@@ -16,7 +16,7 @@ from particles import distributions, smc_samplers
 from scipy import differentiate, optimize, special, stats
 
 import pymc_newhyp as nh
-from benchmarks.autoregression import print_table
+from benchmarks.common import print_table
 from benchmarks.particle_stress import CASES
 
 ROWS = 1000

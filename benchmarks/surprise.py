@@ -7,7 +7,7 @@ import pymc as pm
 from scipy.special import expit
 
 import pymc_newhyp as nh
-from benchmarks.autoregression import print_table
+from benchmarks.common import print_table
 
 HELD, BATCH = 200, 20
 

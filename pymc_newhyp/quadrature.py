@@ -8,7 +8,7 @@ Non-negative weights on that many draws reproduce the mean over all of them.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,21 +21,26 @@ from pymc_newhyp.rows import Block, Rows
 
 MAX_RANK = 9
 FEW_NODES = 3
-MANY_NODES = 1500
+# When to reduce across rows too: later for an exact rule, which has no pilot draws at hand.
+MANY_NODES = {False: 300, True: 1500}
 NODES_AT_ONCE = 2**18
 PILOT_STRENGTH = 16
 
 
 @dataclass(frozen=True, eq=False)
 class Nodes:
-    """Predictive draws, each given by its design row and its draw, with weights. Rows ascend."""
+    """Predictive draws, each given by its design row and its draw, with weights.
+
+    They are in order of `groups`, within each of which the inputs are the same.
+    """
 
     rows: np.ndarray
     draws: np.ndarray
     weights: np.ndarray
+    groups: np.ndarray
 
     def take(self, index: np.ndarray | slice) -> Nodes:
-        return Nodes(self.rows[index], self.draws[index], self.weights[index])
+        return Nodes(*(values[index] for values in vars(self).values()))
 
     @staticmethod
     def join(parts: list[Nodes]) -> Nodes:
@@ -43,11 +48,11 @@ class Nodes:
 
     @property
     def starts(self) -> np.ndarray:
-        """The position of each row's first node."""
-        return np.flatnonzero(np.diff(self.rows, prepend=-1))
+        """The position of each group's first node."""
+        return np.flatnonzero(np.diff(self.groups, prepend=-1))
 
-    def by_row(self, nodes: int = 1) -> Iterator[slice]:
-        """Slices of whole rows, each with about this many `nodes` or more."""
+    def by_group(self, nodes: int = 1) -> Iterator[slice]:
+        """Slices of whole groups, each with about this many `nodes` or more."""
         starts = self.starts
         cuts = starts[np.unique(starts // nodes, return_index=True)[1]]
         return map(slice, cuts, [*cuts[1:], len(self.rows)])
@@ -111,15 +116,34 @@ def integrate(integrand: Integrand, rng: np.random.Generator) -> tuple[tuple[Blo
             "it gives no probability to any outcome that the forecast expects, so the forecast "
             "says nothing about it. Check its outcome's scale, or pass `strength=0`."
         )
-    if not exact or len(reduced.rows) > MANY_NODES:
+    rank = exact_rank if exact else max(MAX_RANK, exact_rank)
+    if not exact:
         # Now it matters where the probes are: they must cover the tilted priors.
         pilot = _pilot_draws(integrand, reduced, rng)
-        if not exact:
-            probes = np.vstack([pilot[:18], probes[:6]])
-            reduced, _, kept = _reduce(integrand, nodes, probes, max(MAX_RANK, exact_rank))
-        if len(reduced.rows) > MANY_NODES and integrand.density.separable:
+        probes = np.vstack([pilot[:18], probes[:6]])
+        reduced, _, kept = _reduce(integrand, nodes, probes, rank)
+    # What a row has lost outside the support is made up within that row.
+    totals = np.bincount(reduced.rows, reduced.weights)[reduced.rows]
+    reduced = replace(reduced, weights=reduced.weights / totals)
+    if integrand.density.separable:
+        reduced, _, _ = _reduce(integrand, _pooled(integrand, reduced), probes, rank)
+        if len(reduced.rows) > MANY_NODES[exact]:
+            pilot = _pilot_draws(integrand, reduced, rng) if exact else pilot
             reduced = _merge_rows(integrand, reduced, pilot)
     return integrand.blocks(reduced), max(0.0, 1 - kept / integrand.design.count)
+
+
+def _pooled(integrand: Integrand, nodes: Nodes) -> Nodes:
+    """The nodes, with all design rows that have the same inputs in one group."""
+    count = integrand.design.count
+    inputs = [
+        np.zeros((count, 1)),
+        *(x.reshape(count, -1) for x in integrand.design.columns.values()),
+    ]
+    groups = np.unique(np.hstack(inputs), axis=0, return_inverse=True)[1][nodes.rows]
+    outcomes = next(iter(integrand.outcomes.values()))[nodes.draws, nodes.rows]
+    order = np.lexsort([outcomes.reshape(len(groups), -1)[:, 0], groups])
+    return replace(nodes, groups=groups).take(order)
 
 
 def _valid(integrand: Integrand, probes: np.ndarray) -> np.ndarray:
@@ -145,9 +169,8 @@ def _distinct_draws(integrand: Integrand) -> Nodes:
     differs = np.ones((rows, count), bool)
     differs[:, 1:] = (values[:, 1:] != values[:, :-1]).any(axis=2)
     firsts = np.flatnonzero(differs)
-    nodes = Nodes(
-        firsts // count, order.ravel()[firsts], np.diff(firsts, append=differs.size) / count
-    )
+    weights, owners = np.diff(firsts, append=differs.size) / count, firsts // count
+    nodes = Nodes(owners, order.ravel()[firsts], weights, owners)
     return nodes.take(near.ravel()[firsts])
 
 
@@ -156,20 +179,19 @@ def _reduce(
 ) -> tuple[Nodes, bool, float]:
     """A few nodes for each row, whether they are exact, and the weight within the support."""
     parts, exact, kept = [nodes.take(slice(0))], True, 0.0
-    for many in nodes.by_row(NODES_AT_ONCE):
+    for many in nodes.by_group(NODES_AT_ONCE):
         chunk = nodes.take(many)
         values = integrand.at(probes, chunk)
         supported = np.isfinite(values).any(axis=0)
         if not supported.all():
             chunk, values = chunk.take(supported), values[:, supported]
         kept += chunk.weights.sum()
-        totals = np.bincount(chunk.rows, chunk.weights)[chunk.rows]
-        weights = chunk.weights / totals
-        for row in chunk.by_row() if len(weights) else ():
+        weights = chunk.weights.copy()
+        for row in chunk.by_group() if len(weights) else ():
             if row.stop - row.start > FEW_NODES:
                 weights[row], rank = _fewer_weights(values[:, row], weights[row], max_rank)
                 exact &= rank <= max_rank
-        parts.append(Nodes(chunk.rows, chunk.draws, weights).take(weights > 0))
+        parts.append(replace(chunk, weights=weights).take(weights > 0))
     return Nodes.join(parts), exact, kept
 
 
@@ -205,7 +227,7 @@ def _pilot_draws(integrand: Integrand, nodes: Nodes, rng: np.random.Generator) -
     """Draws around a roughly tilted prior, at one to three times its spread."""
     if len(nodes.rows) > 600:
         chosen, counts = np.unique(resample(nodes.weights, 600, rng), return_counts=True)
-        nodes = Nodes(nodes.rows[chosen], nodes.draws[chosen], counts.astype(float))
+        nodes = replace(nodes.take(chosen), weights=counts.astype(float))
     blocks = [block.raised(PILOT_STRENGTH) for block in integrand.blocks(nodes)]
     fit = engine.first_fit(Target(integrand.density, blocks), 1.0, rng)
     points = fit.points[rng.permutation(resample(fit.weights, 320, rng))]
@@ -232,4 +254,4 @@ def _merge_rows(integrand: Integrand, nodes: Nodes, probes: np.ndarray) -> Nodes
     errors = np.abs(after - before - np.median(after - before))
     if np.quantile(errors / (before.max() - before + 0.01 * weights.sum()), 0.9) > 0.02:
         return nodes
-    return Nodes(nodes.rows, nodes.draws, weights).take(weights > 0)
+    return replace(nodes, weights=weights).take(weights > 0)

@@ -146,7 +146,7 @@ def _draw_afresh(
     landscape = modes.survey(target, rng)
     scouts = np.array([peak.point for peak in landscape.peaks[1:]]).reshape(-1, target.size)
     if landscape.rough:
-        tempered = tempering.from_prior_twice(target, rng)
+        tempered = tempering.from_prior_twice(target, tolerance > importance.LOOSE, rng)
         points = _with_peaks(tempered.points, landscape, target, rng)
         fit = bridge.settle(target, points, True, tolerance, rng)
         scouts = np.vstack([scouts, tempered.trail])
@@ -175,7 +175,7 @@ def _nearest_peak(target: Target, old: Fit) -> Peak | None:
     if not modes.can_climb(target) or target.size > (30 if old.chains else modes.MAX_SIZE):
         return None
     spread = from_moments(old.points, np.full(len(old.points), 1 / len(old.points)))
-    peaks = modes.climb(target, (old.weights @ old.points)[None], spread.factors, iterations=20)
+    peaks = modes.climb(target, (old.weights @ old.points)[None], spread.factors, 20, slack=0.3)
     return peaks[0] if peaks and peaks[0].converged else None
 
 

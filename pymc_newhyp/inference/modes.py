@@ -46,9 +46,13 @@ def can_climb(target: Target) -> bool:
 
 
 def climb(
-    target: LogDensity, starts: np.ndarray, factors: np.ndarray, iterations: int = 60
+    target: LogDensity,
+    starts: np.ndarray,
+    factors: np.ndarray,
+    iterations: int = 60,
+    slack: float = 0.01,
 ) -> list[Peak]:
-    """Newton's method from each start.
+    """Newton's method from each start, until a step promises less than `slack` nats.
 
     The curvature is measured along the columns of each start's `factor`, which is then rescaled to
     make it one. So raw covariates on any scale, however collinear, cost only a few more steps.
@@ -70,7 +74,7 @@ def climb(
         step = (factors[active] @ slope[..., None])[..., 0]
         points[active], values[active] = _line_search(target, here, height, step, promised)
         settled = (curvatures.min(axis=1) > 0.01) & (curvatures.max(axis=1) < 100)
-        converged[active] = settled & (promised < 0.01) & np.isfinite(height)
+        converged[active] = settled & (promised < slack) & np.isfinite(height)
         with np.errstate(invalid="ignore"):
             stalls[active] = np.where(values[active] - height > 1e-3, 0, stalls[active] + 1)
         active = active[~converged[active] & (stalls[active] < 5)]

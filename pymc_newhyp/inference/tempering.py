@@ -119,9 +119,9 @@ def _possible_draws(target: Target, count: int, rng: np.random.Generator) -> np.
     return points[np.arange(count) % len(points)]
 
 
-def from_prior_twice(target: Target, rng: np.random.Generator) -> Tempered:
+def from_prior_twice(target: Target, loose: bool, rng: np.random.Generator) -> Tempered:
     """Temper until two independent runs agree, which they seldom do if one has missed a mode."""
-    count = 512 if target.size > 30 else 1024
+    count = 512 if loose or target.size > 30 else 1024
     while count <= MAX_PARTICLES:
         first, second = (from_prior(target, count, True, rng) for _ in range(2))
         if abs(first.log_ratio - second.log_ratio) < 1 + target.size / 15:

@@ -126,9 +126,10 @@ def _product(op: Op, node: Apply) -> Kernel | None:
     def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
         # One large product is much faster than a small one for each draw.
         if len(right) == 1:
-            return np.tensordot(left, right[0], 1)
+            stacked = left.reshape(math.prod(left.shape[:2]), left.shape[2])
+            return (stacked @ right[0]).reshape(*left.shape[:2], right.shape[2])
         if len(left) == 1:
-            return np.tensordot(right.swapaxes(1, 2), left[0].T, 1).swapaxes(1, 2)
+            return product(right.swapaxes(1, 2), left.swapaxes(1, 2)).swapaxes(1, 2)
         return left @ right
 
     return product if all(x.ndim == 3 for x in node.inputs) else None

@@ -6,7 +6,15 @@ from itertools import combinations
 
 import numpy as np
 import pymc as pm
+from pymc.distributions.custom import CustomDistRV
 from pytensor.graph import Variable
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.basic import Join
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.math import Dot
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.shape import Shape
+from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.models import checks
@@ -18,6 +26,8 @@ from pymc_newhyp.models.labels import possible_labels
 from pymc_newhyp.models.program import Program
 from pymc_newhyp.models.structure import Structure
 from pymc_newhyp.rows import Rows
+
+ROW_BY_ROW = Elemwise | DimShuffle | Join | RandomVariable
 
 
 class Compiled:
@@ -106,6 +116,8 @@ class Compiled:
         if any(outcome.column not in rows.columns for outcome in self.outcomes):
             return
         if earlier is not None and earlier.count:
+            if earlier.count > 3 and self._is_plain:
+                return
             rows = Rows.join([earlier.take(slice(3)), rows])
         if not checks.rows_are_independent(self._at_probes, rows):
             reason = checks.dependence_reason(self.structure)
@@ -115,6 +127,27 @@ class Compiled:
                 "its mixture components were interchangeable on the rows it was built on, but are "
                 "not on these. Build it on rows that tell them apart, or put them in order."
             )
+
+    @cached_property
+    def _is_plain(self) -> bool:
+        """Whether the checks, once passed, must pass on any rows: no value can make rows mix."""
+        structure = self.structure
+        if structure.likelihood_potentials or self._labels:
+            return False
+        per_row = set(structure.inputs.values())
+        for node in toposort(structure.distributions):
+            varies = [x in per_row for x in node.inputs]
+            if not any(varies) or isinstance(node.op, Shape):
+                continue
+            core = getattr(node.op, "core_op", node.op)
+            if not (
+                (isinstance(core, ROW_BY_ROW) and not isinstance(core, CustomDistRV))
+                or (isinstance(core, Dot) and not all(varies))
+                or (isinstance(core, AdvancedSubtensor) and not varies[0])
+            ):
+                return False
+            per_row.update(node.outputs)
+        return True
 
     @property
     def inputs(self) -> list[str]:

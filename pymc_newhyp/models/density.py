@@ -20,7 +20,7 @@ from pymc_newhyp.models.structure import Structure
 from pymc_newhyp.rows import Block, Rows
 
 # Draws times rows evaluated at once: small enough for the processor's cache.
-CHUNK = 2**15
+CHUNK = 2**16
 ROWS_AT_ONCE = 2**10
 
 

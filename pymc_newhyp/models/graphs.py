@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import pymc as pm
+import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
-from pytensor.graph import Apply, Variable
+from pytensor.graph import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors, toposort
-from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
 
 def op_of(variable: Variable) -> Any:
@@ -38,3 +40,15 @@ def rebuild(
         for old, result in zip(node.outputs, results, strict=True):
             new.setdefault(old, result)
     return [new.get(output, output) for output in outputs]
+
+
+def log_density(distribution: Variable, value: Variable) -> Variable:
+    """`pm.logp`, which gives a NaN gradient unless it sees an infinite bound as a constant."""
+    constants = {
+        x: pt.constant(x.owner.inputs[0].data.reshape(x.type.shape))
+        for x in distribution.owner.inputs
+        if isinstance(op_of(x), DimShuffle)
+        and isinstance(x.owner.inputs[0], Constant)
+        and x.owner.inputs[0].data.size == 1
+    }
+    return pm.logp(*rebuild([distribution], constants), value, warn_rvs=False)

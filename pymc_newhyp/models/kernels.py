@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 from pytensor.compile.builders import OpFromGraph
-from pytensor.graph import Apply, FunctionGraph, Op
-from pytensor.link.utils import fgraph_to_python
+from pytensor.graph import Apply, Constant, FunctionGraph, Op
 from pytensor.scalar import basic as scalar
 from pytensor.scalar.math import Log1mexp, Softplus
 from pytensor.tensor import TensorType
@@ -30,10 +29,38 @@ SHORT_AXIS = 8
 
 
 def link(graph: FunctionGraph) -> Kernel:
-    """A function from the graph's inputs to the tuple of its outputs."""
-    if not graph.outputs:
-        return lambda *inputs: ()
-    return fgraph_to_python(graph, lambda op, node, **_: kernel(op, node), fgraph_name="program")
+    """A function from the graph's inputs to the list of its outputs."""
+    nodes = graph.toposort()
+    variables = dict.fromkeys([*graph.inputs, *graph.variables, *graph.outputs])
+    slots = {variable: slot for slot, variable in enumerate(variables)}
+    constants = [x.data if isinstance(x, Constant) else None for x in variables]
+    last_use = {x: node for node in nodes for x in node.inputs if x not in graph.outputs}
+    steps = [
+        (
+            kernel(node.op, node),
+            [slots[x] for x in node.inputs],
+            [slots[x] for x in node.outputs],
+            [slots[x] for x in node.inputs if last_use.get(x) is node],
+        )
+        for node in nodes
+    ]
+    results = [slots[x] for x in graph.outputs]
+
+    def run(*inputs: Any) -> list[Any]:
+        values = [*inputs, *constants[len(inputs) :]]
+        for function, sources, targets, finished in steps:
+            result = function(*[values[slot] for slot in sources])
+            if len(targets) == 1:
+                values[targets[0]] = result
+            else:
+                for slot, value in zip(targets, result, strict=True):
+                    values[slot] = value
+            # Memory that is freed at once is reused while it is still in the cache.
+            for slot in finished:
+                values[slot] = None
+        return [values[slot] for slot in results]
+
+    return run
 
 
 @singledispatch
@@ -66,7 +93,9 @@ def _inner_graph(op: OpFromGraph, node: Apply) -> Kernel:
     inputs = [x.type() for x in op.inner_inputs]
     outputs = rebuild(op.inner_outputs, dict(zip(op.inner_inputs, inputs, strict=True)))
     inner = link(FunctionGraph(inputs, outputs, clone=True))
-    return inner if len(node.outputs) > 1 else lambda *inputs: inner(*inputs)[0]
+    if len(node.outputs) > 1:
+        return lambda *inputs: tuple(inner(*inputs))
+    return lambda *inputs: inner(*inputs)[0]
 
 
 @kernel.register(RandomVariable)
@@ -119,7 +148,8 @@ SCALAR_KERNELS: dict[type, Kernel] = {
     scalar.Add: _chained(np.add),
     scalar.Mul: _chained(np.multiply),
     scalar.Switch: _switch,
-    scalar.Clip: np.clip,
+    # Where the bounds cross, as in one-sided censoring, `np.clip` would let the upper one win.
+    scalar.Clip: lambda x, low, high: np.where(x < low, low, np.minimum(x, high)),
     scalar.Cast: np.asarray,
     scalar.Identity: np.asarray,
     scalar.Second: lambda shape, value: np.broadcast_arrays(shape, value)[1],

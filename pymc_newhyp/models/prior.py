@@ -24,7 +24,7 @@ from pytensor.graph import Variable
 from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.limits import MAX_PARAMETERS
 from pymc_newhyp.models.drawing import Drawer
-from pymc_newhyp.models.graphs import op_of, reads, rebuild
+from pymc_newhyp.models.graphs import log_density, op_of, reads, rebuild
 from pymc_newhyp.models.program import Program, stabilise
 
 
@@ -157,7 +157,7 @@ class Prior:
 
     @cached_property
     def natural_log_density(self) -> Variable:
-        terms = [pm.logp(p.distribution, p.value, warn_rvs=False) for p in self.parameters]
+        terms = [log_density(p.distribution, p.value) for p in self.parameters]
         return sum((term.sum() for term in [*terms, *self.potentials]), pt.constant(0.0))
 
     @cached_property

@@ -62,6 +62,16 @@ def _skip_sure_checks(graph: FunctionGraph, node: Any) -> list[Variable] | None:
     return [result] if result.type == node.outputs[0].type else None
 
 
+@node_rewriter([Elemwise])
+def _square(graph: FunctionGraph, node: Any) -> list[Variable] | None:
+    if isinstance(node.op.scalar_op, scalar.Pow) and np.all(
+        getattr(node.inputs[1], "data", 0) == 2
+    ):
+        result = pt.square(node.inputs[0])
+        return [result] if result.type == node.outputs[0].type else None
+    return None
+
+
 @node_rewriter([CheckAndRaise])
 def _drop_assertions(graph: FunctionGraph, node: Any) -> list[Variable] | None:
     """One bad draw must not stop the others. Where it matters, the density is NaN there."""
@@ -104,7 +114,9 @@ class Program:
     ) -> None:
         outputs = rebuild(outputs, {}, inline=True)
         graph = FunctionGraph([*batched, *fixed], outputs, clone=True)
-        in2out(_share_branches, _skip_sure_checks, _drop_assertions, _share_shapes).rewrite(graph)
+        in2out(
+            _share_branches, _skip_sure_checks, _square, _drop_assertions, _share_shapes
+        ).rewrite(graph)
         single, fixed = graph.inputs[: len(batched)], graph.inputs[len(batched) :]
         many = [pt.tensor(dtype=x.dtype, shape=(None, *x.type.shape)) for x in single]
         results = vectorize_graph(graph.outputs, dict(zip(single, many, strict=True)))
@@ -116,6 +128,8 @@ class Program:
     ) -> list[np.ndarray]:
         """Each output, with `draws` entries on its first axis."""
         with np.errstate(all="ignore"):
+            # With larger buffers NumPy copies broadcast operands. `errstate` restores the size.
+            np.setbufsize(512)
             results = self._run(*batched, *fixed)
         return [
             result

@@ -19,7 +19,7 @@ from pytensor.tensor.shape import Shape
 from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.models import containers
 from pymc_newhyp.models.containers import Column
-from pymc_newhyp.models.graphs import op_of, reads, rebuild
+from pymc_newhyp.models.graphs import log_density, op_of, reads, rebuild
 from pymc_newhyp.models.potentials import split_potentials
 from pymc_newhyp.models.prior import read_parameters
 from pymc_newhyp.models.program import evaluate
@@ -170,7 +170,7 @@ class Structure:
                 batch_shape = held.shape[1 : held.ndim - getattr(rv.owner.op, "ndim_supp", 0)]
                 resized = change_dist_size(rv, (self.count, *batch_shape))
             (distribution,) = rebuild([resized], {x: v for x, v in values.items() if x is not rv})
-            terms.append(pm.logp(distribution, values[rv], warn_rvs=False))
+            terms.append(log_density(distribution, values[rv]))
             self.distributions.append(distribution)
         for potential in rebuild(potentials, values):
             summed = isinstance(op_of(potential), Sum) and potential.ndim == 0
