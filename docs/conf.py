@@ -38,4 +38,7 @@ html_theme = "pydata_sphinx_theme"
 html_title = project
 html_show_copyright = False
 html_show_sourcelink = False
-html_sidebars = {"**": [], "lessons/*": ["sidebar-nav-bs"]}
+pages = [path.stem for path in Path().glob("*.md")]
+# Lessons need the width for their code.
+html_theme_options = {"secondary_sidebar_items": {page: ["page-toc"] for page in pages}}
+html_sidebars = {page: [] for page in pages}

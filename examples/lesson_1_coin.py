@@ -1,6 +1,6 @@
 """
-A coin, and a second hypothesis about it
-========================================
+Lesson 1: a coin, and a second hypothesis about it
+==================================================
 
 Bayes' rule shares probability among hypotheses that were listed before the data came. It does not
 say what to give one that we think of later. Kárný (2021) answers in two steps: a weight

@@ -1,6 +1,6 @@
 """
-Why a right model loses, and what the tilt does about it
-========================================================
+Lesson 2: why a right model loses, and what the tilt does about it
+==================================================================
 
 A child's height depends on both parents. Yet add the mother to a model that has only the father,
 with vague priors, and Bayes' rule throws the better model out. This lesson shows why, how the tilt

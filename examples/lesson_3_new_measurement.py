@@ -1,6 +1,6 @@
 """
-A new measurement in mid-study
-==============================
+Lesson 3: a new measurement in mid-study
+========================================
 
 Households in Bangladesh were told that their wells held unsafe levels of arsenic. Who switched to
 another well? We replay the survey as a study in which the arsenic level itself is recorded only
@@ -107,8 +107,8 @@ ax.legend(loc="lower right")
 plt.show()
 
 # %%
-# Seven of the eight groups fall inside their intervals, though the three highest all switch less
-# than forecast. A weight near one marks the best of the models tried, and not the truth.
+# Most groups fall inside their intervals, though the three highest all switch less than
+# forecast. A weight near one marks the best of the models tried, and not the truth.
 #
 # The report
 # ----------

@@ -1,6 +1,6 @@
 """
-From pooled to hierarchical, with Bambi
-=======================================
+Lesson 4: from pooled to hierarchical, with Bambi
+=================================================
 
 A survey of radon in Minnesota homes starts with one regression for the whole state. After 300
 homes we suspect that counties differ, and add an intercept for each. The newcomer has 85 more

@@ -1,6 +1,6 @@
 """
-One more mixture component
-==========================
+Lesson 5: one more mixture component
+====================================
 
 How many kinds of pause does the Old Faithful geyser take between eruptions? We start with one
 normal distribution, add a second component when the data ask for it, and then try a third that
@@ -38,9 +38,7 @@ def mixture(rows, components):
 # ---------------
 # Renumbering a mixture's components changes nothing, so its posterior has several equal peaks, and
 # the evidence must count them all. The library sees to that; we need no ordering constraint.
-#
-# With no covariates, every row has the same forecast, so a ``design`` of one row says it all and is
-# the quickest. Mixtures are slow to integrate, so we also allow twice the usual Monte Carlo error.
+# Mixtures are slow to integrate, so we allow twice the usual Monte Carlo error.
 
 geyser = nh.Ensemble({"one": mixture(waits[:30], 1)}, tolerance=0.1, random_seed=1)
 forecasts = {}
@@ -51,7 +49,7 @@ def keep_forecast(title):
 
 
 keep_forecast("30 waits, one component")
-geyser.add("two", mixture(waits[:30], 2), design=waits[:1])
+geyser.add("two", mixture(waits[:30], 2))
 keep_forecast("30 waits, second added")
 for start in range(30, 150, 30):
     geyser.update(waits[start : start + 30])
@@ -75,9 +73,8 @@ plt.show()
 # -----------------
 # The same step again. This time the old forecast is already good.
 
-geyser.add("three", mixture(waits[:150], 3), design=waits[:1])
-for batch in [waits[150:160]] if QUICK else [waits[150:210], waits[210:]]:
-    geyser.update(batch)
+geyser.add("three", mixture(waits[:150], 3))
+geyser.update(waits[150:160] if QUICK else waits[150:])
 
 print(geyser)
 nh.plot_weights(geyser)
@@ -86,7 +83,7 @@ plt.show()
 # %%
 # The two defeats differ. *One* cannot make two humps, so it loses on batch after batch and its
 # weight all but vanishes. *Three* can imitate *two*, and pays only for having more to learn. It
-# falls behind, but stays in the running, should more data show a third kind of pause.
+# does not win, but stays in the running, should more data show a third kind of pause.
 #
 # Exercises
 # ---------

@@ -1,6 +1,6 @@
 """
-Choosing features as they become available
-==========================================
+Lesson 6: choosing features as they become available
+====================================================
 
 Ehrlich's data on crime in 47 US states in 1960 (``MASS``'s ``UScrime``) have 15 candidate
 predictors, and so 32,768 subsets. Suppose that we begin with ten states, and that the predictors
