@@ -24,7 +24,7 @@ from pymc_newhyp.steps import adding, starting, updating
 from pymc_newhyp.surprise import surprise
 from pymc_newhyp.work import Runner, one_thread
 
-Batch = pd.DataFrame | Mapping[str, Any]
+type Batch = pd.DataFrame | Mapping[str, Any]
 
 
 class Ensemble:
@@ -132,7 +132,7 @@ class Ensemble:
             Include the newcomer's own forecast: from its prior, as in the paper's eq. 11, or from
             its tilted prior.
         guess : mapping, optional
-            Prior guess of the probability of each old hypothesis and the new one. Uniform by default.
+            Prior guess over the old hypotheses and the new one. Uniform by default.
         replay : bool
             `model` holds all the rows seen. Fit it to them, untilted, and weigh it as if it had
             been there from the start.

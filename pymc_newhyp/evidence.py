@@ -9,7 +9,7 @@ from pymc_newhyp import posterior
 from pymc_newhyp.hypothesis import Bound, Hypothesis
 from pymc_newhyp.limits import read_seed
 from pymc_newhyp.rows import Store
-from pymc_newhyp.work import one_thread
+from pymc_newhyp.work import Runner, one_thread
 
 TOLERANCE = 0.05
 
@@ -48,7 +48,7 @@ def log_evidence(model: Any, *, idata: Any = None, random_seed: Any = None) -> E
     rng = np.random.default_rng(read_seed(random_seed))
     hypothesis = model if isinstance(model, Hypothesis) else Hypothesis(model)
     bound = Bound(hypothesis if idata is None else replace(hypothesis, idata=idata))
-    with one_thread():
+    with one_thread(), Runner().progress("Evidence"):
         fitted = posterior.start(bound.density, bound.held, bound.hint(rng), True, TOLERANCE, rng)
     fitted = replace(fitted, store=Store.of(bound.held))
     return Evidence(fitted.log_score, fitted.log_score_se)

@@ -145,7 +145,8 @@ def enter(density: Density, tilt: Tilt, tolerance: float, rng: np.random.Generat
             f"the prior of {density.prior.improper[0]!r} is improper, so the model has no "
             "evidence. Give it a proper prior, or start the ensemble with `weights=`."
         )
-    tolerance, fits, reached = NORMALISER_TOLERANCE * tolerance, [], 0.0
+    tolerance, reached = NORMALISER_TOLERANCE * tolerance, 0.0
+    fits: list[Fit] = []
     for strength in tilt.strengths:
         target = Target(density, tilt.at(strength))
         if fits:

@@ -2,13 +2,15 @@
 
 The log likelihood of a row's predictive draws, seen as a function of the parameters, spans a space
 of few dimensions: two for a normal or a Gamma, and about ten, to good accuracy, for a Student-t.
-Non-negative weights on that many draws reproduce the mean over all of them.
+Non-negative weights on that many draws reproduce the mean over all of them. Where that is not
+exact, the draws are first cut into bins, so that no node counts for more than about two rows.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
 
@@ -21,8 +23,7 @@ from pymc_newhyp.rows import Block, Rows
 
 MAX_RANK = 9
 FEW_NODES = 3
-# When to reduce across rows too: later for an exact rule, which has no pilot draws at hand.
-MANY_NODES = {False: 300, True: 1500}
+MANY_NODES = 1500
 NODES_AT_ONCE = 2**18
 PILOT_STRENGTH = 16
 
@@ -51,7 +52,7 @@ class Nodes:
         """The position of each group's first node."""
         return np.flatnonzero(np.diff(self.groups, prepend=-1))
 
-    def by_group(self, nodes: int = 1) -> Iterator[slice]:
+    def by_group(self, nodes: int) -> Iterator[slice]:
         """Slices of whole groups, each with about this many `nodes` or more."""
         starts = self.starts
         cuts = starts[np.unique(starts // nodes, return_index=True)[1]]
@@ -77,7 +78,10 @@ class Integrand:
             yield self._rows(nodes.rows, nodes.draws), everything, everything
             return
         # The model takes only its own rows, so each layer gives every row one outcome.
-        starts, draws = nodes.starts, np.zeros(self.design.count, int)
+        starts, draws = (
+            np.flatnonzero(np.diff(nodes.rows, prepend=-1)),
+            np.zeros(self.design.count, int),
+        )
         counts = np.diff(starts, append=len(everything))
         for depth in range(counts.max()):
             chosen = starts[counts > depth] + depth
@@ -100,37 +104,48 @@ class Integrand:
         return tuple(blocks)
 
 
-def integrate(integrand: Integrand, rng: np.random.Generator) -> tuple[tuple[Block, ...], float]:
-    """Blocks whose log likelihood is `L`, and the share of the forecast that they leave out."""
-    prior = integrand.density.prior
-    nodes = _distinct_draws(integrand)
+def integrate(
+    integrand: Integrand, strength: float, rng: np.random.Generator
+) -> tuple[tuple[Block, ...], float]:
+    """Blocks whose log likelihood is `L`, and the share of the forecast that they leave out.
+
+    The blocks are fine enough for tilts up to `strength`.
+    """
+    prior, separable = integrand.density.prior, integrand.density.separable
     width = sum(values[0, 0].size for values in integrand.outcomes.values())
-    exact_rank = min(width * (width + 3) // 2, 20)
-    probes = _valid(
-        integrand,
-        np.vstack([prior.draw(4 + 2 * exact_rank, rng), rng.normal(0, 1, (3, prior.size))]),
-    )
-    reduced, exact, kept = _reduce(integrand, nodes, probes, exact_rank)
-    if not len(reduced.rows):
+    rank = min(width * (width + 3) // 2, 20)
+    probes = np.vstack([prior.draw(4 + 2 * rank, rng), rng.normal(0, 1, (3, prior.size))])
+    probes, every = _valid(integrand, probes), _distinct_draws(integrand)
+    nodes, exact = _reduce(integrand, every, probes, rank)
+    if not len(nodes.rows):
         raise NewhypError(
             "it gives no probability to any outcome that the forecast expects, so the forecast "
             "says nothing about it. Check its outcome's scale, or pass `strength=0`."
         )
-    rank = exact_rank if exact else max(MAX_RANK, exact_rank)
-    if not exact:
-        # Now it matters where the probes are: they must cover the tilted priors.
-        pilot = _pilot_draws(integrand, reduced, rng)
-        probes = np.vstack([pilot[:18], probes[:6]])
-        reduced, _, kept = _reduce(integrand, nodes, probes, rank)
+    kept = np.bincount(nodes.rows, nodes.weights, integrand.design.count)
+    pilot = cache(partial(_pilot_draws, integrand, nodes, rng))
+
     # What a row has lost outside the support is made up within that row.
-    totals = np.bincount(reduced.rows, reduced.weights)[reduced.rows]
-    reduced = replace(reduced, weights=reduced.weights / totals)
-    if integrand.density.separable:
-        reduced, _, _ = _reduce(integrand, _pooled(integrand, reduced), probes, rank)
-        if len(reduced.rows) > MANY_NODES[exact]:
-            pilot = _pilot_draws(integrand, reduced, rng) if exact else pilot
-            reduced = _merge_rows(integrand, reduced, pilot)
-    return integrand.blocks(reduced), max(0.0, 1 - kept / integrand.design.count)
+    nodes = nodes if exact else every.take(kept[every.rows] > 0)
+    nodes = replace(nodes, weights=nodes.weights / kept[nodes.rows])
+    nodes = _pooled(integrand, nodes) if separable else nodes
+    if not exact:
+        # Now it matters where the probes are, and a flexible model could fit a few heavy nodes.
+        probes = np.vstack([pilot()[:18], probes[:6]])
+        bins = int(np.ceil(np.clip(strength / 2, 16, 256) / len(nodes.starts)))
+        nodes, rank = _binned(nodes, bins), max(rank, MAX_RANK // bins)
+    nodes, _ = _reduce(integrand, nodes, probes, rank)
+    if separable and len(nodes.rows) > MANY_NODES:
+        nodes = _merge_rows(integrand, nodes, pilot(), 0 if exact else MANY_NODES)
+    return integrand.blocks(nodes), max(0.0, 1 - kept.mean())
+
+
+def _binned(nodes: Nodes, bins: int) -> Nodes:
+    """Each group cut into `bins` groups of equal weight."""
+    starts, before = nodes.starts, np.cumsum(nodes.weights) - nodes.weights
+    group = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(before)))
+    share = (before - before[starts][group]) / np.add.reduceat(nodes.weights, starts)[group]
+    return replace(nodes, groups=group * bins + np.minimum(share * bins, bins - 1).astype(int))
 
 
 def _pooled(integrand: Integrand, nodes: Nodes) -> Nodes:
@@ -176,51 +191,61 @@ def _distinct_draws(integrand: Integrand) -> Nodes:
 
 def _reduce(
     integrand: Integrand, nodes: Nodes, probes: np.ndarray, max_rank: int
-) -> tuple[Nodes, bool, float]:
-    """A few nodes for each row, whether they are exact, and the weight within the support."""
-    parts, exact, kept = [nodes.take(slice(0))], True, 0.0
+) -> tuple[Nodes, bool]:
+    """A few nodes for each group, all within the support, and whether they are exact."""
+    parts, exact = [nodes.take(slice(0))], True
     for many in nodes.by_group(NODES_AT_ONCE):
         chunk = nodes.take(many)
         values = integrand.at(probes, chunk)
         supported = np.isfinite(values).any(axis=0)
         if not supported.all():
             chunk, values = chunk.take(supported), values[:, supported]
-        kept += chunk.weights.sum()
-        weights = chunk.weights.copy()
-        for row in chunk.by_group() if len(weights) else ():
-            if row.stop - row.start > FEW_NODES:
-                weights[row], rank = _fewer_weights(values[:, row], weights[row], max_rank)
-                exact &= rank <= max_rank
+        weights, starts = chunk.weights.copy(), chunk.starts
+        sizes = np.diff(starts, append=len(weights))
+        starts, sizes = starts[sizes > FEW_NODES, None], sizes[sizes > FEW_NODES, None]
+        # Groups of like size go together, each padded with weightless copies of its last node.
+        for magnitude in np.unique(magnitudes := np.log2(sizes[:, 0]).astype(int)):
+            first, size = starts[magnitudes == magnitude], sizes[magnitudes == magnitude]
+            offsets = np.arange(size.max())
+            index = first + np.minimum(offsets, size - 1)
+            padded = weights[index] * (offsets < size)
+            fewer, rank = _fewer_weights(values[:, index].swapaxes(0, 1), padded, max_rank)
+            weights[index] = 0
+            np.add.at(weights, index[fewer > 0], fewer[fewer > 0])
+            exact &= rank <= max_rank
         parts.append(replace(chunk, weights=weights).take(weights > 0))
-    return Nodes.join(parts), exact, kept
+    return Nodes.join(parts), exact
 
 
 def _fewer_weights(
     values: np.ndarray, weights: np.ndarray, max_rank: int
 ) -> tuple[np.ndarray, int]:
-    """Weights, mostly zero, with the same sum of each row of `values`; and the rank of those."""
+    """Weights, mostly zero, with the same weighted sum of each group's values at each probe.
+
+    `values` has shape (groups, probes, nodes). Also returns the largest rank of a group's values.
+    """
     from scipy.optimize import nnls
 
-    finite = np.isfinite(values)
-    whole = finite.all(axis=1)
-    usable = values[whole]
-    means = usable @ weights / weights.sum()
-    centred = usable - means[:, None]
-    with np.errstate(over="ignore"):
-        spreads = np.sqrt(np.einsum("pn,pn->p", centred, centred) / len(weights))
-    # A probe at which the draws differ only by rounding would pass for one more dimension.
-    telling = (spreads > 1e-8 * np.abs(means)) & (spreads < np.inf)
-    centred = centred[telling] / spreads[telling, None]
-    variances, directions = np.linalg.eigh(centred @ centred.T / len(weights))
-    rank = int(np.sum(variances > 1e-11 * variances.max(initial=0)))
-    leading = slice(len(variances) - min(rank, max_rank), None)
-    features = (directions[:, leading] / np.sqrt(variances[leading])).T @ centred
-    system = np.vstack([np.ones(len(weights)), features])
-    fewer = nnls(system, system @ weights, maxiter=50 * len(system) + 100)[0]
-    if finite[~whole].any():
-        # The support depends on the parameters, and the outermost draws are what bounds them.
-        fewer[[0, -1]] = np.maximum(fewer[[0, -1]], weights[[0, -1]])
-    return fewer, rank
+    finite, nodes = np.isfinite(values), weights.shape[1]
+    with np.errstate(all="ignore"):
+        means = values @ weights[..., None] / weights.sum(axis=1)[:, None, None]
+        centred = values - means
+        spreads = np.sqrt(np.einsum("gpn,gpn->gp", centred, centred) / nodes)[..., None]
+        # A probe at which the draws differ only by rounding would pass for one more dimension.
+        telling = (spreads > 1e-8 * np.abs(means)) & (spreads < np.inf)
+        centred = np.where(telling, centred / spreads, 0.0)
+    variances, directions = np.linalg.eigh(centred @ centred.swapaxes(1, 2) / nodes)
+    real = variances > 1e-11 * variances[:, -1:]
+    leading = directions / np.sqrt(np.where(real, variances, np.inf))[:, None]
+    features = leading[..., -max_rank:].swapaxes(1, 2) @ centred
+    systems = np.concatenate([np.ones_like(features[:, :1]), features], axis=1)
+    sums, patience = (systems @ weights[..., None])[..., 0], 50 * max_rank + 100
+    fewer = np.array([nnls(*x, maxiter=patience)[0] for x in zip(systems, sums, strict=True)])
+    # Where the support depends on the parameters, the outermost draws are what bounds them.
+    bounded = (finite.any(axis=2) & ~finite.all(axis=2)).any(axis=1)
+    least = np.where(weights > 0, weights, np.inf).min(axis=1) * bounded
+    fewer[:, [0, -1]] = np.maximum(fewer[:, [0, -1]], least[:, None])
+    return fewer, int(real.sum(axis=1).max())
 
 
 def _pilot_draws(integrand: Integrand, nodes: Nodes, rng: np.random.Generator) -> np.ndarray:
@@ -235,7 +260,7 @@ def _pilot_draws(integrand: Integrand, nodes: Nodes, rng: np.random.Generator) -
     return _valid(integrand, centre + (points - centre) * rng.uniform(1, 3, (len(points), 1)))
 
 
-def _merge_rows(integrand: Integrand, nodes: Nodes, probes: np.ndarray) -> Nodes:
+def _merge_rows(integrand: Integrand, nodes: Nodes, probes: np.ndarray, enough: int) -> Nodes:
     """The same reduction across rows, kept only if it holds at probes that it has not seen."""
     values, weights = integrand.at(probes, nodes), nodes.weights.copy()
     values = values[np.isfinite(values).all(axis=1)]
@@ -244,11 +269,11 @@ def _merge_rows(integrand: Integrand, nodes: Nodes, probes: np.ndarray) -> Nodes
         return nodes
     rank = len(fitted) // 2
     # Halve the nodes at each pass, by reducing groups of them as if each group were one.
-    while len(live := np.flatnonzero(weights)) > rank + 1:
+    while len(live := np.flatnonzero(weights)) > max(rank + 1, enough):
         starts = np.unique(np.linspace(0, len(live), 2 * rank + 2, endpoint=False).astype(int))
         totals = np.add.reduceat(weights[live], starts)
         means = np.add.reduceat(fitted[:, live] * weights[live], starts, axis=1) / totals
-        factors = _fewer_weights(means, totals, rank)[0] / totals
+        factors = _fewer_weights(means[None], totals[None], rank)[0][0] / totals
         weights[live] *= np.repeat(factors, np.diff(starts, append=len(live)))
     before, after = unseen @ nodes.weights, unseen @ weights
     errors = np.abs(after - before - np.median(after - before))

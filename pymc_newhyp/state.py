@@ -1,4 +1,4 @@
-"""The immutable table of hypotheses, weights and history. Each step of an ensemble makes a new one."""
+"""The immutable table of hypotheses, weights and history. Each step makes a new one."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ class Member:
 
     @property
     def by_rule(self) -> bool:
-        """Whether its weight is Prop. 1's alone, which is the same for a good model and a bad one."""
+        """Whether its weight is Prop. 1's alone, the same for a good model and a bad one."""
         return self.origin == "added" and not self.posterior.rows_scored
 
     def bind(self, table: Table, outcomes: Sequence[Outcome] | None) -> Rows:

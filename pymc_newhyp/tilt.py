@@ -56,9 +56,8 @@ def tilt_towards(
         name: x.astype(structure.columns[name].dtype, copy=False) for name, x in draws.items()
     }
     inputs = design.only(name for name in design.columns if name not in outcomes)
-    blocks, left_out = quadrature.integrate(
-        quadrature.Integrand(bound.density, inputs, outcomes), rng
-    )
+    integrand = quadrature.Integrand(bound.density, inputs, outcomes)
+    blocks, left_out = quadrature.integrate(integrand, strengths.max(), rng)
     return Tilt(blocks, strengths, shares, design.count, left_out)
 
 

@@ -52,7 +52,7 @@ def start_chains(
 def settle(
     target: Target, points: np.ndarray, rough: bool, tolerance: float, rng: np.random.Generator
 ) -> Fit:
-    """Run chains from `points`, which need only be near the posterior, until the evidence is sure."""
+    """From `points`, which need only be near the posterior, work until the evidence is sure."""
     count = CHAINS * (4 if rough and target.size <= 30 else 1)
     starts = points[rng.choice(len(points), count, replace=len(points) < count)]
     sweeps, reach, step, error = SWEEPS, 1.0, None, np.inf
@@ -61,10 +61,10 @@ def settle(
         warp, chains = start_chains(target, points, starts, rough, clustered, step, rng)
         draws, values = chains.run(sweeps, reach)
         well_fitted = len(points) >= max(8 * target.size, 1000) or attempt > 0
-        points, step = warp.backward(np.vstack(draws)), chains.step
+        points, step = warp.backward(np.concatenate(draws)), chains.step
         starts = points[sweeps - 1 :: sweeps]
         few = attempt < 2 and target.size <= population.MAX_SIZE
-        if few and (fit := population.refine(chains.target, np.vstack(draws), tolerance, rng)):
+        if few and (fit := population.refine(chains.target, np.concatenate(draws), tolerance, rng)):
             return replace(fit, points=warp.backward(fit.points))
         if few or not well_fitted:
             continue
@@ -80,7 +80,7 @@ def settle(
                     :, :: max(1, sweeps * count // (KEPT_SWEEPS * CHAINS))
                 ]
                 total = kept.shape[0] * kept.shape[1]
-                return Fit(np.vstack(kept), np.full(total, log_evidence), count, error, total)
+                return Fit(np.concatenate(kept), np.full(total, log_evidence), count, error, total)
             wanted = sweeps * (4 if error > 2 * tolerance and attempt > 1 else 2)
         while sweeps < wanted and 2 * sweeps * count * max(target.size, 64) <= MAX_VALUES:
             sweeps *= 2
@@ -102,9 +102,11 @@ def _cross_bridge(
     clustered: bool,
     rng: np.random.Generator,
 ) -> tuple[float, float]:
-    """Bridge each half of the chains to a proposal fitted to the other: its own would flatter it."""
+    """Bridge each half of the chains to a proposal fitted to the other: its own would overfit."""
     halves = [slice(0, None, 2), slice(1, None, 2)]
-    proposals = [_stand_in(target, np.vstack(draws[half]), clustered, rng) for half in halves[::-1]]
+    proposals = [
+        _stand_in(target, np.concatenate(draws[half]), clustered, rng) for half in halves[::-1]
+    ]
     estimates, errors = zip(
         *(
             _bridge(target, p, draws[h], values[h], rng)
@@ -136,7 +138,8 @@ def _bridge(
         return expit(at_fresh - log_evidence + balance), by_chain * np.exp(balance)
 
     def imbalance(log_evidence: float) -> float:
-        return float(np.subtract(*map(np.mean, overlaps(log_evidence))))
+        of_fresh, of_chains = overlaps(log_evidence)
+        return float(of_fresh.mean() - of_chains.mean())
 
     low, high = np.median(at_draws) + np.array([-500, 500])
     if not imbalance(low) > 0 > imbalance(high):

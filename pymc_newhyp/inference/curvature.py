@@ -14,19 +14,22 @@ Derivatives = tuple[np.ndarray, np.ndarray]
 def derivatives(
     target: LogDensity, points: np.ndarray, bases: np.ndarray, heights: np.ndarray
 ) -> Derivatives:
-    """Gradients and negative Hessians along the columns of `bases`, where the values are `heights`."""
+    """Gradients and negative Hessians along the columns of `bases`, at values `heights`."""
     with np.errstate(all="ignore"):
         if points.shape[1] <= FEW_COORDINATES:
             parts = _from_values(target, points, bases, heights)
         else:
             parts = _from_gradients(target, points, bases)
     slopes, bends = (np.where(np.abs(x) < 1e150, x, 0.0) for x in parts)
+    # Where a nudge has overflowed or left the support, a large curvature makes the next smaller.
+    lost = ~(np.abs(parts[1].diagonal(axis1=1, axis2=2)) < 1e150)
+    bends += 1e4 * lost[..., None] * np.eye(points.shape[1])
     return slopes, (bends + bends.swapaxes(1, 2)) / 2
 
 
 def _from_gradients(target: LogDensity, points: np.ndarray, bases: np.ndarray) -> Derivatives:
     around = points[:, None] + NUDGE * np.pad(bases.swapaxes(1, 2), [(0, 0), (1, 0), (0, 0)])
-    slopes = target.gradient(np.vstack(around))[1].reshape(around.shape) @ bases
+    slopes = target.gradient(np.concatenate(around))[1].reshape(around.shape) @ bases
     return slopes[:, 0], (slopes[:, :1] - slopes[:, 1:]) / NUDGE
 
 
@@ -39,7 +42,7 @@ def _from_values(
     # Wide enough for second differences to stand clear of the values' rounding.
     nudges = 1e-5 * np.sqrt(np.clip(np.abs(heights), 1e4, 1e200))[:, None]
     around = points[:, None] + nudges[..., None] * (directions @ bases.swapaxes(1, 2))
-    rises = target.log_density(np.vstack(around)).reshape(count, -1) - heights[:, None]
+    rises = target.log_density(np.concatenate(around)).reshape(count, -1) - heights[:, None]
     up, down, across = np.split(rises / nudges**2, [size, 2 * size], axis=1)
     bends = -(up + down)[..., None] * axes
     bends[:, first, second] = bends[:, second, first] = up[:, first] + up[:, second] - across

@@ -44,7 +44,9 @@ def first_fit(
         hint = np.unique(hint[target.log_density(hint) > -np.inf], axis=0)
         if len(hint) >= max(100, 2 * target.size) and _are_typical(target, hint):
             guide = Fit(hint, np.zeros(len(hint)))
-    return _draw_afresh(target, guide, guide and (lambda: guide.points), True, tolerance, rng)
+    return _draw_afresh(
+        target, guide, (lambda: guide.points) if guide else None, True, tolerance, rng
+    )
 
 
 def _are_typical(target: Target, points: np.ndarray) -> bool:
@@ -236,4 +238,4 @@ def posterior_draws(fit: Fit, target: Target, count: int, rng: np.random.Generat
     starts = points[resample(np.ones(len(points)), max(4, min(bridge.CHAINS, count // 16)), rng)]
     warp, chains = bridge.start_chains(target, points, starts, fit.rough, fit.rough, None, rng)
     draws, _ = chains.run(2 * -(-count // len(starts)))
-    return warp.backward(np.vstack(draws[:, 1::2]))[:count]
+    return warp.backward(np.concatenate(draws[:, 1::2]))[:count]

@@ -13,6 +13,7 @@ from pymc_newhyp.inference.target import LogDensity, Target
 from pymc_newhyp.inference.warp import Warp
 
 MAX_SIZE = 300
+PATIENCE = 8
 STEP_LADDER = np.array([30, 4, 0.4, 0.1, 1e-2, 1e-3, 1e-5, 1e-7])
 # A mode this many nats below the best is followed, but not sampled.
 NEGLIGIBLE = 15.0
@@ -57,7 +58,7 @@ def climb(
     The curvature is measured along the columns of each start's `factor`, which is then rescaled to
     make it one. So raw covariates on any scale, however collinear, cost only a few more steps.
     """
-    points, factors, (count, size) = starts.copy(), factors.copy(), starts.shape
+    points, factors, count = starts.copy(), factors.copy(), len(starts)
     values = target.log_density(points)
     converged, stalls = np.zeros(count, bool), np.zeros(count, int)
     active = np.arange(count)
@@ -77,7 +78,7 @@ def climb(
         converged[active] = settled & (promised < slack) & np.isfinite(height)
         with np.errstate(invalid="ignore"):
             stalls[active] = np.where(values[active] - height > 1e-3, 0, stalls[active] + 1)
-        active = active[~converged[active] & (stalls[active] < 5)]
+        active = active[~converged[active] & (stalls[active] < PATIENCE)]
         if converged.any():
             # A climb that has reached the slopes of a known peak would only find it again.
             best = np.argmax(np.where(converged, values, -np.inf))
@@ -88,7 +89,7 @@ def climb(
             active = active[~converged[active]]
         if not len(active):
             break
-    peaks = map(Peak, points, values, factors, converged, stalls >= 5)
+    peaks = map(Peak, points, values, factors, converged, stalls >= PATIENCE)
     return sorted((p for p in peaks if p.value > -np.inf), key=lambda peak: -peak.value)
 
 
@@ -103,7 +104,7 @@ def _line_search(
     misled = ~((gained > 0.5) & (gained < 1.2)) & (promised > 0.01)
     if misled.any():
         trials = here[misled, None] + STEP_LADDER[:, None] * step[misled, None]
-        heights[misled, 2:] = target.log_density(np.vstack(trials)).reshape(trials.shape[:2])
+        heights[misled, 2:] = target.log_density(np.concatenate(trials)).reshape(trials.shape[:2])
     return here + lengths[heights.argmax(axis=1), None] * step, heights.max(axis=1)
 
 
@@ -116,9 +117,9 @@ def survey(target: Target, rng: np.random.Generator) -> Landscape:
     cheap = target.thinned(max(300, 20 * target.size), rng)
     count = int(np.clip(2.5e4 // (target.size * (cheap.rows + 1)), 8, 48))
     draws = target.density.prior.draw(8 * count, rng)
-    # Some of the likeliest draws, some as they come, and the prior's centre.
+    # Some of the likeliest draws, some as they come, and the origin, where nothing overflows.
     likeliest = np.argsort(-cheap.log_density(draws))[: count // 3]
-    starts = np.vstack([draws[likeliest], draws[: count - count // 3], np.median(draws, axis=0)])
+    starts = np.vstack([draws[likeliest], draws[: count - count // 3], np.zeros(target.size)])
     if not target.density.hierarchy.funnel:
         return _explore(target, cheap, starts)
     # The neck of a funnel is as high as one likes, and is no mode.
@@ -178,7 +179,7 @@ def _distinct(target: LogDensity, ends: list[Peak]) -> tuple[list[Peak], int]:
         rest = [peak for peak in rest if not np.array_equal(peak.point, top.point)]
         if rest:
             points = np.array([peak.point for peak in rest])
-            between = np.vstack(points + fractions * (top.point - points))
+            between = np.concatenate(points + fractions * (top.point - points))
             lowest = target.log_density(between).reshape(len(fractions), -1).min(axis=0)
             rest = [peak for peak, low in zip(rest, lowest, strict=True) if low < peak.value - 0.5]
         counts.append(len(ends) - len(rest))

@@ -103,12 +103,13 @@ def from_prior(target: Target, count: int, rough: bool, rng: np.random.Generator
 
 
 def _possible_draws(target: Target, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Prior draws at which the target is not zero, from the prior's far tails if need be."""
+    """Prior draws at which the target is not zero, or else points far from typical ones."""
     found: list[np.ndarray] = []
     cheap = target if target.density.prior.size < 50 else target.thinned(1000, rng)
-    for stretch in (1, 1, 1, 1, 1, 1, 2, 4, 10, 30, 100, 1000):
+    # Wider for a support that depends on parameters, narrower for overflow on raw covariates.
+    for stretch in (1, 1, 1, 1, 1, 1, 2, 4, 10, 100, 1000, *np.logspace(-1, -12, 12)):
         draws = target.density.prior.draw(max(count, 1024 * bool(found)), rng)
-        centre = np.median(draws, axis=0)
+        centre = np.median(draws, axis=0) * (stretch > 1)
         draws = draws if stretch == 1 else centre + stretch * (draws - centre)
         found.append(draws[cheap.log_density(draws) > -np.inf])
         if sum(map(len, found)) >= (count if len(found) < 6 else 4 * target.size + 10):

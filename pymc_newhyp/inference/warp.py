@@ -19,7 +19,7 @@ MAX_SIZE = 300
 
 @dataclass(frozen=True, eq=False)
 class Warp:
-    """Offsets times `exp((log scales - centre) @ powers)`. The scales themselves stay as they are."""
+    """Offsets times `exp((log scales - centre) @ powers)`. The scales stay as they are."""
 
     hierarchy: Hierarchy
     powers: np.ndarray | None = None

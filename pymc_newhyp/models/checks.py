@@ -6,17 +6,23 @@ from dataclasses import dataclass
 import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.censored import CensoredRV
+from pymc.distributions.custom import CustomDistRV
 from pymc.distributions.mixture import _HurdleRV
 from pytensor.graph import Constant, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.scalar import basic as scalar
-from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.basic import Join
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.math import Dot
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.shape import Shape
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from pymc_newhyp.models.graphs import op_of, reads
 from pymc_newhyp.models.structure import Structure
 from pymc_newhyp.rows import Rows
 
+ROW_BY_ROW = Elemwise | DimShuffle | Join | RandomVariable
 # What NumPy and PyTensor raise when arrays of two lengths meet.
 SHAPE_ERRORS = (ValueError, IndexError, AssertionError)
 
@@ -37,6 +43,26 @@ def rows_are_independent(pointwise: Callable[[Rows], np.ndarray], rows: Rows) ->
         and np.isfinite(part[np.isfinite(whole[:, index])]).all()
         for index, part in parts
     )
+
+
+def values_cannot_mix_rows(structure: Structure) -> bool:
+    """Whether rows that are independent for some values are so for all."""
+    if structure.likelihood_potentials:
+        return False
+    per_row = set(structure.inputs.values())
+    for node in toposort(structure.distributions):
+        varies = [x in per_row for x in node.inputs]
+        if not any(varies) or isinstance(node.op, Shape):
+            continue
+        core = getattr(node.op, "core_op", node.op)
+        if not (
+            (isinstance(core, ROW_BY_ROW) and not isinstance(core, CustomDistRV))
+            or (isinstance(core, Dot) and not all(varies))
+            or (isinstance(core, AdvancedSubtensor) and not varies[0])
+        ):
+            return False
+        per_row.update(node.outputs)
+    return True
 
 
 def agree(first: np.ndarray, second: np.ndarray) -> bool:

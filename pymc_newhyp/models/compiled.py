@@ -6,15 +6,7 @@ from itertools import combinations
 
 import numpy as np
 import pymc as pm
-from pymc.distributions.custom import CustomDistRV
 from pytensor.graph import Variable
-from pytensor.graph.traversal import toposort
-from pytensor.tensor.basic import Join
-from pytensor.tensor.elemwise import DimShuffle, Elemwise
-from pytensor.tensor.math import Dot
-from pytensor.tensor.random.op import RandomVariable
-from pytensor.tensor.shape import Shape
-from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.models import checks
@@ -27,8 +19,6 @@ from pymc_newhyp.models.program import Program
 from pymc_newhyp.models.structure import Structure
 from pymc_newhyp.rows import Rows
 
-ROW_BY_ROW = Elemwise | DimShuffle | Join | RandomVariable
-
 
 class Compiled:
     """Everything the layers above need from a model.
@@ -40,6 +30,9 @@ class Compiled:
     own_rows_only
         Why the model cannot take any other rows, or None if it can.
     """
+
+    own_rows_only: str | None
+    _unsorted: Density
 
     def __init__(self, model: pm.Model) -> None:
         self._read(Structure(model))
@@ -130,24 +123,8 @@ class Compiled:
 
     @cached_property
     def _is_plain(self) -> bool:
-        """Whether the checks, once passed, must pass on any rows: no value can make rows mix."""
-        structure = self.structure
-        if structure.likelihood_potentials or self._labels:
-            return False
-        per_row = set(structure.inputs.values())
-        for node in toposort(structure.distributions):
-            varies = [x in per_row for x in node.inputs]
-            if not any(varies) or isinstance(node.op, Shape):
-                continue
-            core = getattr(node.op, "core_op", node.op)
-            if not (
-                (isinstance(core, ROW_BY_ROW) and not isinstance(core, CustomDistRV))
-                or (isinstance(core, Dot) and not all(varies))
-                or (isinstance(core, AdvancedSubtensor) and not varies[0])
-            ):
-                return False
-            per_row.update(node.outputs)
-        return True
+        """Whether the checks, once passed, must pass on any rows."""
+        return not self._labels and checks.values_cannot_mix_rows(self.structure)
 
     @property
     def inputs(self) -> list[str]:
@@ -171,7 +148,7 @@ class Compiled:
         return {column: self._unsorted.program([mass]) for column, mass in masses.items()}
 
     def is_mass(self, column: str, rows: Rows | None) -> np.ndarray | bool:
-        """Whether an outcome's likelihood is a probability, as opposed to a density, at each row."""
+        """Whether an outcome's likelihood is a probability, and not a density, at each row."""
         if rows and column in self._masses:
             return self._unsorted.run(self._masses[column], self._probes[:1], rows)[0][0]
         return self.structure.columns[column].whole

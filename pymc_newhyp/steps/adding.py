@@ -21,6 +21,7 @@ from pymc_newhyp.tilt import strength_mixture, tilt_towards
 from pymc_newhyp.weights import extend_log_weights, read_log_guess
 from pymc_newhyp.work import Runner
 
+FEW_ROWS = 32
 FORECAST_DRAWS = 4000
 FORECAST_VALUES = 2_000_000
 MAX_SELF_FORECASTS = 40
@@ -112,8 +113,16 @@ class _Newcomer:
         shares: np.ndarray,
     ) -> None:
         self.state, self.name, self.bound = state, name, bound
-        self.strengths, self.shares, self.rows = strengths, shares, rows.rows[name]
-        self.old = [member.forecaster(rows.rows[member.name]) for member in state.live]
+        self.strengths, self.shares, self.size = strengths, shares, rows.rows[name].count
+        by_name = rows.rows
+        if self.size < FEW_ROWS and all(
+            b.density.separable for b in [bound, *(m.bound for m in state.live)]
+        ):
+            # Copies of a few rows are the cheapest way to more draws of them.
+            copies = np.tile(np.arange(self.size), -(-FEW_ROWS // self.size))
+            by_name = {owner: own.take(copies) for owner, own in by_name.items()}
+        self.rows = by_name[name]
+        self.old = [member.forecaster(by_name[member.name]) for member in state.live]
         self.draws = int(np.clip(FORECAST_VALUES // self.rows.count, 200, FORECAST_DRAWS))
 
     def tilt(self, self_forecast: str | None, weight: float) -> Tilt:
@@ -153,7 +162,8 @@ class _Newcomer:
             columns = self.bound.outcome_columns(state.outcomes)
             draws = {columns[outcome]: values for outcome, values in draws.items()}
             tilt = tilt_towards(self.bound, self.rows, draws, self.strengths, self.shares, rng)
-        return tilt, sum(float(np.abs(x - x.mean(axis=0)).mean()) for x in draws.values())
+        spread = sum(float(np.abs(x - x.mean(axis=0)).mean()) for x in draws.values())
+        return replace(tilt, design_rows=self.size), spread
 
 
 def replay(state: State, name: str, model: Any, guess: Any, runner: Runner) -> State:
