@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pymc as pm
 import pytest
@@ -81,8 +83,7 @@ def test_bad_forecasts_are_refused(draws, message):
         nh.tilt_prior(line(FIRST[:1]), nh.Forecast.from_draws(draws))
 
 
-@pytest.mark.parametrize("width", [0.1, 0.3, 1.0])
-def test_a_flexible_model_finds_no_nodes_to_fit_in_a_strong_tilt(width):
+def test_a_flexible_model_finds_no_nodes_to_fit_in_a_strong_tilt():
     """A mixture's `L` is right also for a component far narrower than any that the tilt favours."""
     with pm.Model() as model:
         mu, sigma = pm.Normal("mu", 0, 3, shape=2), pm.LogNormal("sigma", shape=2)
@@ -90,7 +91,7 @@ def test_a_flexible_model_finds_no_nodes_to_fit_in_a_strong_tilt(width):
     draws = np.random.default_rng(0).normal(size=(20_000, 1))
     tilted = nh.tilt_prior(model, nh.Forecast.from_draws({"y": draws}), strength=256)
     tilt = tilted.compile_fn(tilted.potentiallogp, mode="FAST_COMPILE")
-    for centre in np.linspace(-2, 2, 9):
+    for centre, width in product(np.linspace(-2, 2, 9), [0.1, 0.3, 1.0]):
         density = 0.3 * stats.norm.pdf(draws, centre, width) + 0.7 * stats.norm.pdf(draws)
         found = tilt({"mu": np.array([centre, 0.0]), "sigma_log__": np.log([width, 1.0])})
         assert found == pytest.approx(256 * np.log(density).mean(), abs=0.2)
