@@ -13,6 +13,7 @@ import pymc as pm
 from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.models.binding import MissingColumn, Table, assemble
 from pymc_newhyp.models.compiled import Compiled
+from pymc_newhyp.models.preparing import Preparation
 from pymc_newhyp.models.structure import Outcome
 from pymc_newhyp.models.tilted import copy_model
 from pymc_newhyp.rows import Rows, is_standardised, same_values
@@ -61,11 +62,8 @@ class Bound:
 
     def __init__(self, given: Any) -> None:
         hypothesis = given if isinstance(given, Hypothesis) else Hypothesis(given)
-        self.model, self.idata, self.prepare = (
-            hypothesis.model,
-            hypothesis.idata,
-            hypothesis.prepare,
-        )
+        self.model, self.idata = hypothesis.model, hypothesis.idata
+        self.prepare = hypothesis.prepare
         self.raw: pd.DataFrame | None = None
         self.levels: Mapping[str, list[Any]] = {}
         self._raw_outcomes: Sequence[str] = ()
@@ -81,6 +79,7 @@ class Bound:
             )
         self.compiled = Compiled(self.model)
         self.density, self.held = self.compiled.density, self.compiled.held
+        self._preparation = Preparation(self.prepare, self.compiled, self._raw_outcomes)
 
     def _translate_bambi(self) -> None:
         from pymc_newhyp.models.bambi import translate
@@ -157,11 +156,12 @@ class Bound:
         for own in compiled.outcomes:
             aliases[own.column] += [other.column for other in outcomes if other.name == own.name]
         names = [name for name in structure.columns if name not in structure.derived]
-        prepared = self._prepared(table)
+        prepared = self._preparation.values(table)
         if absent := [n for n in self._raw_outcomes if not set(names) <= set(prepared)]:
             raise MissingColumn(f"the rows have no column {absent[0]!r}, its outcome. Add it.")
         rows = self._read(table, prepared, names, aliases)
-        self._check_prepared_by_row(table, prepared, rows)
+        if self.raw is None:
+            self._preparation.check_by_row(table, prepared, rows)
         rows = rows.with_columns(compiled.derive_outcomes(rows))
         if compiled.own_rows_only and not all(
             same_values(values, rows.columns[name]) for name, values in self.held.columns.items()
@@ -177,67 +177,12 @@ class Bound:
                 return self.bind(table).only(self.compiled.inputs)
             except MissingColumn:
                 raise self.cannot_take_rows() from None
-        rows = self._read(table, self._prepared_inputs(table), self.compiled.inputs, {})
+        rows = self._read(table, self._preparation.inputs(table), self.compiled.inputs, {})
         self.compiled.check(rows)
         return rows
 
     def cannot_take_rows(self) -> NewhypError:
         return NewhypError(f"it cannot take new rows, because {self.compiled.own_rows_only}")
-
-    def _prepared(self, table: Table, rows: slice = slice(None)) -> Mapping[str, Any]:
-        if self.prepare is None:
-            return {}
-        try:
-            # A copy, in case `prepare` writes to the table it is given.
-            prepared = self.prepare(table.take(rows))
-        except KeyError as error:
-            raise MissingColumn(
-                f"its `prepare` looks up {error}, and does not find it. If that is a column, add "
-                "it to the rows."
-            ) from error
-        except (ValueError, TypeError, AttributeError, IndexError) as error:
-            raise NewhypError(f"its `prepare` failed on these rows: {error!r}.") from error
-        if not isinstance(prepared, Mapping | pd.DataFrame):
-            raise NewhypError("its `prepare` must return a mapping from container names to values.")
-        return prepared
-
-    def _prepared_inputs(self, table: Table) -> Mapping[str, Any]:
-        if blank := [n for n in self._raw_outcomes if n in table.source and table.is_blank(n)]:
-            table = table.without(blank)
-        try:
-            return self._prepared(table)
-        except NewhypError as error:
-            # `prepare` may read the outcome. Stand-ins serve if only the outcome depends on them.
-            column = _name_looked_up(error.__cause__)
-            if not isinstance(column, str) or column in table.source:
-                raise
-            try:
-                first, second = (self._prepared_inputs(table.filled(column, v)) for v in (1, 2))
-            except NewhypError:
-                raise error from error.__cause__
-            moved = {name for name in first if not np.array_equal(first[name], second[name])}
-            outcomes = {name for o in self.compiled.outcomes for name in (o.name, o.column)}
-            if moved.isdisjoint(self.compiled.inputs) and outcomes & {column, *moved}:
-                return first
-            raise
-
-    def _check_prepared_by_row(self, table: Table, prepared: Mapping[str, Any], rows: Rows) -> None:
-        """Refuse a `prepare` that centres, scales or codes each batch by its own rows."""
-        if not self.prepare or self.raw is not None or not 1 < rows.count == table.count:
-            return
-        for row in (0, rows.count - 1):
-            try:
-                with np.errstate(all="ignore"):
-                    alone = self._prepared(table, slice(row, row + 1))
-            except NewhypError:
-                continue
-            for name, values in rows.columns.items():
-                if name in prepared and not _among(alone.get(name, ()), values, row):
-                    raise NewhypError(
-                        f"its `prepare` gives row {row} another {name!r} alone than in the batch, "
-                        "so the value depends on which rows share a batch. Centre, scale and code "
-                        "with fixed numbers and a fixed list of levels."
-                    )
 
     def _read(
         self,
@@ -278,16 +223,3 @@ class Bound:
                     f"its container {name!r} holds one value for {self.held.count} rows, so it "
                     "cannot take the column of that name. Give it one value for each row."
                 )
-
-
-def _name_looked_up(error: BaseException | None) -> Any:
-    return (
-        error.args[0] if isinstance(error, KeyError) and error.args else getattr(error, "name", 0)
-    )
-
-
-def _among(alone: Any, values: np.ndarray, row: int) -> bool:
-    """Whether `alone` is that row of `values`, up to rounding."""
-    alone, own = np.ravel(pd.to_numeric(np.ravel(alone), errors="coerce")), np.ravel(values[row])
-    scale = np.abs(values).max(where=np.isfinite(values), initial=0)
-    return alone.shape == own.shape and np.allclose(alone, own, rtol=0, atol=1e-6 * scale)

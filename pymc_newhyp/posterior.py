@@ -16,6 +16,7 @@ from pymc_newhyp.errors import ImpossibleData, NewhypError
 from pymc_newhyp.inference import engine
 from pymc_newhyp.inference.fit import Fit, log_mean_exp, resample, to_weights
 from pymc_newhyp.inference.target import Target
+from pymc_newhyp.limits import allocate
 from pymc_newhyp.models.density import Density
 from pymc_newhyp.rows import Block, Rows, Store
 
@@ -122,7 +123,7 @@ class Posterior:
     def draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Equally weighted draws, made afresh. Those of a Markov chain keep their order."""
         strengths = rng.permutation(resample(self.shares, count, rng))
-        points = np.empty((count, self.density.prior.size))
+        points = allocate((count, self.density.prior.size), "The draws")
         for position, fit in enumerate(self.fits):
             chosen = strengths == position
             if fit and chosen.any():

@@ -29,6 +29,15 @@ def fit_proposal(
     return proposals.from_moments(points, np.full(count, 1 / count))
 
 
+def fit_proposal_with_tails(
+    target: LogDensity, points: np.ndarray, clustered: bool, rng: np.random.Generator
+) -> Proposal:
+    proposal = fit_proposal(target, points, clustered, rng)
+    if len(points) < 2 * points.shape[1]:
+        return proposal
+    return proposal.with_fitted_tails(points, np.ones(len(points)), np.inf)
+
+
 class Chains:
     """Chains that start at `points`. `step` is tuned by the sweeps that `adapt`."""
 

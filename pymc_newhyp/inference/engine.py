@@ -3,7 +3,7 @@
 1. Reweight the draws by the new rows.
 2. When too few are effective, draw afresh by importance sampling against all rows so far, so that
    errors do not pile up.
-3. When that is not efficient, temper and run chains, and take the evidence by bridge sampling.
+3. When that is not efficient, temper, and run chains until the evidence settles.
 
 A search for modes comes first, and again whenever the rows have grown or a batch surprises.
 """
@@ -14,7 +14,7 @@ from dataclasses import replace
 import numpy as np
 
 from pymc_newhyp.errors import ImpossibleData
-from pymc_newhyp.inference import bridge, importance, modes, tempering
+from pymc_newhyp.inference import importance, modes, settling, tempering
 from pymc_newhyp.inference.fit import Fit, resample
 from pymc_newhyp.inference.modes import Landscape, Peak
 from pymc_newhyp.inference.proposals import from_moments
@@ -111,7 +111,7 @@ def sharpen(fit: Fit, target: Target, tolerance: float, rng: np.random.Generator
         return fit
     points = fit.points[resample(fit.weights, len(fit.points), rng)]
     if fit.rough:
-        return _keeping_lookout(bridge.settle(target, points, True, tolerance, rng), fit)
+        return _keeping_lookout(settling.settle(target, points, True, tolerance, rng), fit)
     return _draw_afresh(target, fit, lambda: points, False, tolerance, rng)
 
 
@@ -150,7 +150,7 @@ def _draw_afresh(
     if landscape.rough:
         tempered = tempering.from_prior_twice(target, tolerance > importance.LOOSE, rng)
         points = _with_peaks(tempered.points, landscape, target, rng)
-        fit = bridge.settle(target, points, True, tolerance, rng)
+        fit = settling.settle(target, points, True, tolerance, rng)
         scouts = np.vstack([scouts, tempered.trail])
     else:
         peak = landscape.peaks[0] if landscape.peaks and landscape.peaks[0].converged else None
@@ -200,7 +200,7 @@ def _one_mode(
         elif not start and possible.mean() > 0.9 and fit.log_weights[possible].std() < 15:
             start = lambda: fit.points[possible]  # noqa: E731
     points = start() if start else tempering.from_prior(target, PARTICLES, False, rng).points
-    return bridge.settle(target, points, False, tolerance, rng)
+    return settling.settle(target, points, False, tolerance, rng)
 
 
 def _with_peaks(
@@ -235,7 +235,7 @@ def posterior_draws(fit: Fit, target: Target, count: int, rng: np.random.Generat
             if capped.sum() >= 0.997:
                 return rng.permutation(points[resample(capped, count, rng)])
     points = fit.points[resample(fit.weights, len(fit.points), rng)]
-    starts = points[resample(np.ones(len(points)), max(4, min(bridge.CHAINS, count // 16)), rng)]
-    warp, chains = bridge.start_chains(target, points, starts, fit.rough, fit.rough, None, rng)
+    starts = points[resample(np.ones(len(points)), max(4, min(settling.CHAINS, count // 16)), rng)]
+    warp, chains = settling.Round(points, starts, fit.rough, fit.rough).warm_up(target, rng)
     draws, _ = chains.run(2 * -(-count // len(starts)))
     return warp.backward(np.concatenate(draws[:, 1::2]))[:count]

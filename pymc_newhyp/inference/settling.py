@@ -1,0 +1,92 @@
+"""The general route: rounds of chains, each in a metric fitted to the last, until they settle."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pymc_newhyp.errors import NewhypError
+from pymc_newhyp.inference import bridge, population
+from pymc_newhyp.inference.chains import Chains, fit_proposal_with_tails, stickiness
+from pymc_newhyp.inference.fit import Fit
+from pymc_newhyp.inference.target import Target
+from pymc_newhyp.inference.warp import Warp
+
+CHAINS = 128
+WARM_UP, SWEEPS = 6, 16
+ROUNDS = 9
+MAX_STICKINESS = 0.35
+MAX_VALUES = 2**25
+KEPT = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Round:
+    """How to run chains: from `starts`, in coordinates and a metric fitted to `points`."""
+
+    points: np.ndarray
+    starts: np.ndarray
+    rough: bool
+    clustered: bool
+    step: float | None = None
+
+    def warm_up(self, target: Target, rng: np.random.Generator) -> tuple[Warp, Chains]:
+        warp = Warp.fitted(target.density.hierarchy, self.points)
+        warped, starts = warp.of(target), warp.forward(self.starts)
+        proposal = fit_proposal_with_tails(warped, warp.forward(self.points), self.clustered, rng)
+        chains = Chains(warped, starts, proposal, self.rough, self.step, rng)
+        for _ in range(WARM_UP):
+            chains.sweep(adapt=True)
+        return warp, chains
+
+
+def settle(
+    target: Target, points: np.ndarray, rough: bool, tolerance: float, rng: np.random.Generator
+) -> Fit:
+    """From `points`, which need only be near the posterior, work until the evidence is sure."""
+    size = target.size
+    count = CHAINS * (4 if rough and size <= 30 else 1)
+    starts = points[rng.choice(len(points), count, replace=len(points) < count)]
+    plan = Round(points, starts, rough, clustered=rough)
+    most_sweeps = max(SWEEPS, MAX_VALUES // (count * max(size, 64)))
+    sweeps, reach, error = SWEEPS, 1.0, np.inf
+    for attempt in range(ROUNDS):
+        warp, chains = plan.warm_up(target, rng)
+        draws, values = chains.run(sweeps, reach)
+        pooled = np.concatenate(draws)
+        plain = warp.backward(pooled).reshape(draws.shape)
+        if attempt < 2 and size <= population.MAX_SIZE:
+            if fit := population.refine(chains.target, pooled, tolerance, rng):
+                return replace(fit, points=warp.backward(fit.points))
+        elif attempt or len(points) >= max(8 * size, 1000):
+            error, sticky = np.inf, stickiness(draws, values)
+            if sticky < MAX_STICKINESS:
+                value, error = bridge.estimate(chains.target, draws, values, plan.clustered, rng)
+                # Slow chains remember the start they shared, so they differ less than they err.
+                error *= 1 + 2 * sticky
+                if error <= 0.9 * tolerance:
+                    return _thinned(plain, value, error)
+                sweeps *= 4 if error > 2 * tolerance and attempt > 1 else 2
+            elif attempt > 1:
+                # A better metric has not helped, so move further, and then for longer.
+                reach, sweeps = min(2 * reach, 4), min(sweeps * min(attempt - 1, 2), 8 * SWEEPS)
+        sweeps, clustered = min(sweeps, most_sweeps), rough or (attempt > 0 and size <= 20)
+        plan = Round(np.concatenate(plain), plain[:, -1], rough, clustered, chains.step)
+    raise _failure(error)
+
+
+def _thinned(draws: np.ndarray, log_evidence: float, error: float) -> Fit:
+    chains, sweeps, _ = draws.shape
+    kept = np.concatenate(draws[:, :: max(1, chains * sweeps // KEPT)])
+    return Fit(kept, np.full(len(kept), log_evidence), chains, error, len(kept))
+
+
+def _failure(error: float) -> NewhypError:
+    if error == np.inf:
+        return NewhypError(
+            "chains on its posterior do not mix, so its evidence cannot be trusted. Look for "
+            "parameters that neither the data nor the prior pin down, and narrow their priors."
+        )
+    return NewhypError(
+        f"its log evidence has a standard error of {error:.2g}, and more draws do not bring it "
+        "within the tolerance. Raise `tolerance`, or simplify the model."
+    )
