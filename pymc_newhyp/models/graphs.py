@@ -1,14 +1,18 @@
 """Small tools for reading and rebuilding PyTensor graphs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.basic import MakeVector, ScalarFromTensor
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.math import All
 
 
 def op_of(variable: Variable) -> Any:
@@ -52,3 +56,31 @@ def log_density(distribution: Variable, value: Variable) -> Variable:
         and x.owner.inputs[0].data.size == 1
     }
     return pm.logp(*rebuild([distribution], constants), value, warn_rvs=False)
+
+
+def checked_by_row(terms: Sequence[Variable], per_row: Collection[Variable]) -> list[Variable]:
+    """Log densities in which a parameter that is invalid at one row rules out only that row."""
+    swaps: dict[Variable, Variable] = {}
+    for node in toposort(terms):
+        if not isinstance(node.op, CheckParameterValue) or not node.op.can_be_replaced_by_ninf:
+            continue
+        density, *conditions = rebuild(node.inputs, swaps)
+        conditions = [part for condition in conditions for part in _conjuncts(condition)]
+        varying = [x for x in conditions if x.ndim and not reads([x]).isdisjoint(per_row)]
+        if varying and density.ndim:
+            for condition in conditions:
+                held = condition.all(tuple(range(condition in varying, condition.ndim)))
+                density = pt.switch(
+                    pt.shape_padright(held, density.ndim - held.ndim), density, -np.inf
+                )
+            swaps[node.outputs[0]] = density
+    return rebuild(terms, swaps)
+
+
+def _conjuncts(condition: Variable) -> list[Variable]:
+    op = op_of(condition)
+    if isinstance(op, ScalarFromTensor | MakeVector) or (
+        isinstance(op, All) and not condition.ndim
+    ):
+        return [part for x in condition.owner.inputs for part in _conjuncts(x)]
+    return [pt.as_tensor(condition)]

@@ -19,7 +19,7 @@ from pytensor.tensor.shape import Shape
 from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.models import containers
 from pymc_newhyp.models.containers import Column
-from pymc_newhyp.models.graphs import log_density, op_of, reads, rebuild
+from pymc_newhyp.models.graphs import checked_by_row, log_density, op_of, reads, rebuild
 from pymc_newhyp.models.potentials import split_potentials
 from pymc_newhyp.models.prior import read_parameters
 from pymc_newhyp.models.program import evaluate
@@ -180,7 +180,7 @@ class Structure:
         typed = {x: pt.cast(new, x.dtype) for x, new in rows.items()}
         self.drawable = self._sized_by_count(rebuild(self.distributions, rows, inline=True))
         self.distributions = rebuild(self.distributions, typed)
-        terms = rebuild(terms, rows)
+        terms = checked_by_row(rebuild(terms, rows), self.inputs.values())
         self.joint += [
             name
             for name, term in zip([*(x.name for x in [*outcomes, *potentials])], terms, strict=True)

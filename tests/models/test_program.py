@@ -129,3 +129,12 @@ def test_a_prior_that_the_data_do_not_touch_integrates_to_one(define):
         pm.Normal("y", observed=[0.5])
     evidence = nh.log_evidence(model, random_seed=1)
     assert evidence.value == pytest.approx(stats.norm.logpdf(0.5), abs=4 * evidence.se + 1e-3)
+
+
+def test_a_scale_that_is_negative_at_one_row_leaves_the_other_rows_their_score():
+    with pm.Model() as model:
+        scale = 1 + pm.Uniform("growth", -0.5, 0.5) * pm.Data("x", np.empty(0))
+        pm.Normal("y", 0, scale, observed=np.empty(0))
+    ensemble = nh.Ensemble({"model": model}, random_seed=1)
+    scores = ensemble.score({"x": [0.0, 5.0], "y": [0.3, 0.3]})
+    assert scores[0] == pytest.approx(stats.norm.logpdf(0.3))
