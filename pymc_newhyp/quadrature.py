@@ -135,8 +135,11 @@ def integrate(
         bins = int(np.ceil(np.clip(strength / 2, 16, 256) / len(nodes.starts)))
         nodes, rank = _binned(nodes, bins), max(rank, MAX_RANK // bins)
     nodes, _ = _reduce(integrand, nodes, probes, rank)
-    if separable and len(nodes.rows) > MANY_NODES:
-        nodes = _merge_rows(integrand, nodes, pilot(), 0 if exact else MANY_NODES)
+    # Only a density can rise without bound at a heavy node.
+    bounded = exact or all(x.dtype.kind != "f" for x in integrand.outcomes.values())
+    enough = 0 if bounded else int(min(3 * strength, MANY_NODES))
+    if separable and len(nodes.rows) > (MANY_NODES if exact else max(enough, MANY_NODES // 4)):
+        nodes = _merge_rows(integrand, nodes, pilot(), enough)
     return integrand.blocks(nodes), max(0.0, 1 - kept.mean())
 
 

@@ -148,3 +148,19 @@ def test_outcomes_of_fixed_length_resize_and_other_containers_stay(options):
     model = model_of(lambda rows: pm.Normal("mean", 0, pm.Data("z", 3.0)), **options)
     ens = start({"a": model}).update(ROWS[40:41]).update(ROWS[41:])
     assert ens["a"].log_score == pytest.approx(exact_score(ROWS), abs=0.03)
+
+
+def test_a_discrete_latent_for_each_row_is_refused_before_any_sampling():
+    with pm.Model() as model:
+        pm.Normal("y", 2 * pm.Bernoulli("side", 0.5, shape=40), observed=np.linspace(-1, 3, 40))
+    with pytest.raises(nh.NewhypError, match="'side'.*pm.Mixture"):
+        nh.log_evidence(model)
+
+
+def test_a_model_of_named_tensors_is_refused():
+    import pymc.dims as pmd
+
+    with pm.Model(coords={"row": range(2)}) as model:
+        pmd.Normal("y", pmd.Normal("mu"), observed=pmd.Data("o", np.ones(2), dims=("row",)))
+    with pytest.raises(nh.NewhypError, match="pymc.dims"):
+        nh.log_evidence(model)

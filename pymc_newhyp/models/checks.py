@@ -18,6 +18,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
+from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.models.graphs import op_of, reads
 from pymc_newhyp.models.structure import Structure
 from pymc_newhyp.rows import Rows
@@ -101,6 +102,17 @@ def latent_reason(structure: Structure) -> str | None:
                 "by a group column."
             )
     return None
+
+
+def refuse_discrete_latents(structure: Structure) -> None:
+    """No sampler here can sum over a discrete value for each of many rows."""
+    count = structure.held.count
+    for parameter in structure.parameters:
+        if parameter.discrete and count > 12 and parameter.shape[:1] == (count,):
+            raise NewhypError(
+                f"{parameter.name!r} is a discrete latent variable with one value for each row. "
+                "Sum it out, with pm.Mixture or a zero-inflated distribution."
+            )
 
 
 def dependence_reason(structure: Structure) -> str:

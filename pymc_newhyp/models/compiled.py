@@ -43,6 +43,8 @@ class Compiled:
                     self._read(Structure(model, fixed))
                 else:
                     self.own_rows_only = checks.dependence_reason(self.structure)
+        if self.own_rows_only:
+            checks.refuse_discrete_latents(self.structure)
         self._labels = possible_labels(self.structure)
         if not self._labels_hold(self.held):
             self._labels = None

@@ -15,17 +15,21 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.censored import CensoredRV
 from pymc.distributions.custom import CustomDistRV
-from pymc.distributions.multivariate import ICARRV
+from pymc.distributions.multivariate import CARRV, ICARRV, _LKJCholeskyCovRV
 from pymc.distributions.transforms import Interval, Ordered, _default_transform
-from pymc.logprob.transforms import ChainedTransform, CircularTransform
+from pymc.logprob.transforms import ChainedTransform, CircularTransform, LogTransform
 from pymc.pytensorf import constant_fold
 from pytensor.graph import Variable
+from pytensor.tensor.random.op import RNGConsumerOp
 
 from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.limits import MAX_PARAMETERS
 from pymc_newhyp.models.drawing import Drawer
 from pymc_newhyp.models.graphs import log_density, op_of, reads, rebuild
 from pymc_newhyp.models.program import Program, stabilise
+
+# PyMC leaves the normalising constant out of these densities.
+UNNORMALISED = CARRV | ICARRV
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +54,22 @@ class Parameter:
     def flat(self) -> bool:
         graph = reads([self.distribution])
         return any(isinstance(op_of(x), pm.Flat | pm.HalfFlat) for x in graph)
+
+    @property
+    def lacks_constant(self) -> bool:
+        """Whether its density may not integrate to one, as any that a user has written may not."""
+        if isinstance(op_of(self.distribution), _LKJCholeskyCovRV):
+            # The transform cuts off whatever `sd_dist` has below zero.
+            spread = self.distribution.owner.inputs[-1]
+            return not isinstance(_default_transform(spread.owner.op, spread), LogTransform)
+        return any(
+            isinstance(op, UNNORMALISED | CustomDistRV)
+            or (
+                isinstance(op, RNGConsumerOp)
+                and not op.__module__.startswith(("pymc.", "pytensor."))
+            )
+            for op in map(op_of, reads([self.distribution]))
+        )
 
     @property
     def ordered(self) -> bool:
@@ -127,8 +147,7 @@ class Prior:
         touched = reads(potentials)
         self.improper = [p.name for p in parameters if p.flat and p.value not in touched]
         self.normalised = not potentials and not any(
-            p.cuts_support or p.flat or isinstance(op_of(p.distribution), CustomDistRV | ICARRV)
-            for p in parameters
+            p.cuts_support or p.flat or p.lacks_constant for p in parameters
         )
 
     @cached_property

@@ -21,7 +21,7 @@ from pymc_newhyp.models import containers
 from pymc_newhyp.models.containers import Column
 from pymc_newhyp.models.graphs import checked_by_row, log_density, op_of, reads, rebuild
 from pymc_newhyp.models.potentials import split_potentials
-from pymc_newhyp.models.prior import read_parameters
+from pymc_newhyp.models.prior import UNNORMALISED, read_parameters
 from pymc_newhyp.models.program import evaluate
 from pymc_newhyp.rows import Rows
 
@@ -197,12 +197,23 @@ class Structure:
 
 
 def _refuse_unsupported(model: pm.Model) -> None:
+    for variable in [*model.basic_RVs, *model.data_vars]:
+        if not isinstance(variable.type, TensorType):
+            raise NewhypError(
+                f"{variable.name!r} is not a plain tensor; it may come from `pymc.dims`. Use "
+                "PyMC's ordinary distributions and dense containers, with `dims=`."
+            )
     for rv in model.observed_RVs:
         name = rv.name.removesuffix("_observed")
         if f"{name}_unobserved" in model.named_vars:
             raise NewhypError(
                 f"the outcome {name!r} has missing values, which PyMC would impute. "
                 "Drop those rows: they add nothing to the evidence."
+            )
+        if isinstance(rv.owner.op, UNNORMALISED):
+            raise NewhypError(
+                f"PyMC's density of the outcome {rv.name!r} lacks its normalising constant, so it "
+                "gives no evidence. Write it as a pm.MvNormal with `tau=`."
             )
         if isinstance(rv.owner.op, MinibatchRandomVariable):
             raise NewhypError(

@@ -107,10 +107,18 @@ def test_densities_gradients_and_draws_are_those_of_pymc(name):
         assert stats.ks_2samp(first, second, method="asymp").pvalue > 1e-4
 
 
+RING = np.roll(np.eye(4), 1, 0) + np.roll(np.eye(4), -1, 0)
 PRIORS = {
+    "CAR": lambda: pm.CAR("p", np.zeros(4), RING, 0.5, pm.Gamma("tau", 5, 5)),
+    "CustomDist": lambda: pm.CustomDist("p", logp=lambda value: -(value**4)),
+    "BetaBinomial": lambda: pm.BetaBinomial("p", n=5, alpha=2, beta=3),
+    "KroneckerNormal": lambda: pm.KroneckerNormal("p", np.zeros(4), [np.eye(2) + 0.2] * 2),
+    "MatrixNormal": lambda: pm.MatrixNormal("p", np.zeros((2, 2)), np.eye(2), colcov=np.eye(2) + 1),
+    "StickBreaking": lambda: pm.StickBreakingWeights("p", alpha=2, K=3),
     "Dirichlet": lambda: pm.Dirichlet("p", [1, 2, 3]),
     "Kumaraswamy": lambda: pm.Kumaraswamy("p", 2, 3),
     "LKJCholeskyCov": lambda: pm.LKJCholeskyCov("p", 2, 3, pm.Exponential.dist(1, shape=3)),
+    "LKJ, cut": lambda: pm.LKJCholeskyCov("p", 2, 2, pm.Normal.dist(shape=2)),
     "LKJCorr": lambda: pm.LKJCorr("p", n=3, eta=2),
     "MvNormal": lambda: pm.MvNormal("p", np.zeros(2), pm.Gamma("v", 3, 3) * np.eye(2) + 0.2),
     "RandomWalk": lambda: pm.GaussianRandomWalk("p", init_dist=pm.Normal.dist(), steps=3),
