@@ -159,7 +159,13 @@ class Bound:
         prepared = self._preparation.values(table)
         if absent := [n for n in self._raw_outcomes if not set(names) <= set(prepared)]:
             raise MissingColumn(f"the rows have no column {absent[0]!r}, its outcome. Add it.")
-        rows = self._read(table, prepared, names, aliases)
+        try:
+            rows = self._read(table, prepared, names, aliases)
+        except MissingColumn:
+            if compiled.own_rows_only:
+                # Supplying the column would not help.
+                raise self.cannot_take_rows() from None
+            raise
         if self.raw is None:
             self._preparation.check_by_row(table, prepared, rows)
         rows = rows.with_columns(compiled.derive_outcomes(rows))
@@ -173,10 +179,7 @@ class Bound:
     def bind_inputs(self, table: Table) -> Rows:
         """The table's rows, without outcomes."""
         if self.compiled.own_rows_only:
-            try:
-                return self.bind(table).only(self.compiled.inputs)
-            except MissingColumn:
-                raise self.cannot_take_rows() from None
+            return self.bind(table).only(self.compiled.inputs)
         rows = self._read(table, self._preparation.inputs(table), self.compiled.inputs, {})
         self.compiled.check(rows)
         return rows

@@ -164,3 +164,11 @@ def test_a_model_of_named_tensors_is_refused():
         pmd.Normal("y", pmd.Normal("mu"), observed=pmd.Data("o", np.ones(2), dims=("row",)))
     with pytest.raises(nh.NewhypError, match="pymc.dims"):
         nh.log_evidence(model)
+
+
+def test_an_icar_prior_with_a_free_scale_is_refused():
+    with pm.Model() as model:
+        areas = pm.ICAR("areas", W=1 - np.eye(3, dtype=int), sigma=pm.HalfNormal("scale"))
+        pm.Normal("y", areas[pm.Data("area", [0, 1])], observed=[0.1, 0.2])
+    with pytest.raises(nh.NewhypError, match=r"'areas'.*sigma \* pm.ICAR"):
+        nh.log_evidence(model)

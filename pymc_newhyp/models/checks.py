@@ -11,7 +11,7 @@ from pymc.distributions.mixture import _HurdleRV
 from pytensor.graph import Constant, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.scalar import basic as scalar
-from pytensor.tensor.basic import Join
+from pytensor.tensor.basic import ARange, Join
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Dot
 from pytensor.tensor.random.op import RandomVariable
@@ -78,7 +78,8 @@ def own_rows_reason(structure: Structure) -> str | None:
         return (
             f"the likelihood of {structure.joint[0]!r} is not one factor for each row (as with an "
             "observed random walk or AR process, a single number, or outcomes of unequal "
-            "lengths). Give each outcome one entry a row, with lagged columns for a time series."
+            "lengths). Give each outcome one entry a row, with lagged columns for a time series "
+            "and pm.Censored for censoring."
         )
     if structure.read_by_prior:
         return latent_reason(structure) or (
@@ -131,8 +132,8 @@ def dependence_reason(structure: Structure) -> str:
 
 def _baked_arrays(structure: Structure) -> bool:
     return any(
-        isinstance(x, Constant)
-        and np.shape(x.data)[:1] == (structure.held.count,)
+        (isinstance(x, Constant) or isinstance(op_of(x), ARange))
+        and getattr(x.type, "shape", ())[:1] == (structure.held.count,)
         and x.name not in structure.fixed
         and (structure.held.count > 1 or "float" in x.dtype)
         for x in reads(structure.distributions)

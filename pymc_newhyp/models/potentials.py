@@ -40,7 +40,7 @@ def split_potentials(
         else:
             raise NewhypError(
                 f"the Potential {potential.name!r} could be part of the prior or a likelihood "
-                "with its data baked in, and the evidence differs. Name it "
+                "of data that are not by row, and the evidence differs. Name it "
                 f"'{name}_prior' or '{name}_likelihood', or use pm.Censored for censoring."
             )
     return prior, by_row, baked

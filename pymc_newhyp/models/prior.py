@@ -111,6 +111,13 @@ def read_parameters(model: pm.Model, frozen: Mapping[Variable, Variable]) -> lis
                 f"the prior of {variable.name!r} is censored, so it has no density. Use "
                 "pm.Truncated, or clip an uncensored variable in a pm.Deterministic."
             )
+        if isinstance(variable.owner.op, ICARRV) and reads(variable.owner.inputs) & set(
+            model.free_RVs
+        ):
+            raise NewhypError(
+                f"PyMC's density of {variable.name!r} lacks a factor for its `sigma`, which would "
+                "bias the evidence. Write it as `sigma * pm.ICAR(name, W=W)`."
+            )
         (distribution,) = rebuild([variable], swaps)
         value = pt.tensor(dtype=variable.dtype, shape=static_shape(distribution))
         default = _default_transform(variable.owner.op, variable)
