@@ -51,13 +51,13 @@ def regression(rows, *columns, binary=False, groups=0):
     return model
 
 
-def smc_evidence(model, seed):
+def smc_evidence(model, seed, cores=2):
     # An initval would start every particle at one point, which corrupts the evidence.
     for variable in model.free_RVs:
         model.set_initval(variable, None)
     idata = pm.sample_smc(
         chains=2,
-        cores=2,
+        cores=cores,
         model=model,
         random_seed=seed,
         progressbar=False,

@@ -1,7 +1,7 @@
 """Error of `log_evidence` on models whose evidence is known, beside that of `pm.sample_smc`.
 
 Run as ``python -m benchmarks.evidence [--seeds N] [--smc-seeds M] [names]``. Each run builds its
-model anew, and its time includes compiling. `pm.sample_smc` has 2 chains and its default draws.
+model anew, and its time includes compiling. `pm.sample_smc` has 2 chains on one core.
 """
 
 import argparse
@@ -33,7 +33,7 @@ def newhyp_evidence(model, seed):
 
 
 def peer_evidence(model, seed):
-    return smc_evidence(model, seed), np.nan
+    return smc_evidence(model, seed, cores=1), np.nan
 
 
 def measure(name, estimate, seeds, truth, failure):
