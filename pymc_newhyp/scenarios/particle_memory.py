@@ -189,6 +189,12 @@ def _calibrate(density: Density, made_up: Rows, probes: Scored) -> Block:
     system = care[:, None] * (values - shares @ values)
     lengths = np.linalg.norm(system, axis=0).clip(1e-100)
     wanted = care * (scores - shares @ scores)
-    weights = nnls(system / lengths, wanted, maxiter=50 * made_up.count)[0] / lengths
+    system, patience, exact = system / lengths, 50 * made_up.count, 1e-9 * np.linalg.norm(wanted)
+    weights, misfit = nnls(system, wanted, maxiter=patience)
+    if misfit > exact and np.linalg.matrix_rank(system, rtol=1e-10) < len(system) / 4:
+        # The first rows may lie closer together than any made-up ones. Where the likelihood has
+        # only a few sufficient statistics, negative weights reach those exactly, and so are safe.
+        signed, misfit = nnls(np.hstack([system, -system]), wanted, maxiter=patience)
+        weights = np.subtract(*np.split(signed, 2)) if misfit <= exact else weights
     used = np.flatnonzero(weights)
-    return Block(made_up.take(used), weights[used])
+    return Block(made_up.take(used), (weights / lengths)[used])

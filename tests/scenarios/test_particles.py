@@ -255,3 +255,12 @@ def test_covariates_baked_in_are_refused():
 def test_bad_options_are_named(options):
     with pytest.raises(nh.NewhypError, match=next(iter(options))):
         nh.ParticleEnsemble(model_of(known_sd, NO_ROWS), **options)
+
+
+@pytest.mark.parametrize("seed", [3, 4])
+def test_first_rows_that_lie_close_together_are_not_lost(seed):
+    rows = table(np.random.default_rng(0).normal(1, 2, 60))
+    cloud = nh.ParticleEnsemble(model_of(normal, rows[:0]), random_seed=seed)
+    for row in range(60):
+        cloud.update(rows[row : row + 1])
+    assert_matches_grid(cloud, normal_scores, rows, (-0.5, 3), (1, 3.5))
