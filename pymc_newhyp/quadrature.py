@@ -25,7 +25,7 @@ MAX_RANK = 9
 FEW_NODES = 3
 MANY_NODES = 1500
 NODES_AT_ONCE = 2**18
-PILOT_STRENGTH = 16
+PILOT_STRENGTH, PILOT_NODES = 16, 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,16 +123,16 @@ def integrate(
             "says nothing about it. Check its outcome's scale, or pass `strength=0`."
         )
     kept = np.bincount(nodes.rows, nodes.weights, integrand.design.count)
-    pilot = cache(partial(_pilot_draws, integrand, nodes, rng))
 
     # What a row has lost outside the support is made up within that row.
     nodes = nodes if exact else every.take(kept[every.rows] > 0)
     nodes = replace(nodes, weights=nodes.weights / kept[nodes.rows])
     nodes = _pooled(integrand, nodes) if separable else nodes
+    pilot = cache(partial(_pilot_draws, integrand, nodes, probes, rng))
     if not exact:
         # Now it matters where the probes are, and a flexible model could fit a few heavy nodes.
         probes = np.vstack([pilot()[:18], probes[:6]])
-        bins = int(np.ceil(np.clip(strength / 2, 16, 256) / len(nodes.starts)))
+        bins = int(np.ceil(np.clip(strength, 16, 256) / len(nodes.starts)))
         nodes, rank = _binned(nodes, bins), max(rank, MAX_RANK // bins)
     nodes, _ = _reduce(integrand, nodes, probes, rank)
     # Only a density can rise without bound at a heavy node.
@@ -251,11 +251,13 @@ def _fewer_weights(
     return fewer, int(real.sum(axis=1).max())
 
 
-def _pilot_draws(integrand: Integrand, nodes: Nodes, rng: np.random.Generator) -> np.ndarray:
+def _pilot_draws(
+    integrand: Integrand, nodes: Nodes, probes: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
     """Draws around a roughly tilted prior, at one to three times its spread."""
-    if len(nodes.rows) > 600:
-        chosen, counts = np.unique(resample(nodes.weights, 600, rng), return_counts=True)
-        nodes = replace(nodes.take(chosen), weights=counts.astype(float))
+    chosen, counts = np.unique(resample(nodes.weights, PILOT_NODES, rng), return_counts=True)
+    nodes = replace(nodes.take(chosen), weights=counts.astype(float))
+    nodes = nodes.take(np.isfinite(integrand.at(probes, nodes)).any(axis=0))
     blocks = [block.raised(PILOT_STRENGTH) for block in integrand.blocks(nodes)]
     fit = engine.first_fit(Target(integrand.density, blocks), 1.0, rng)
     points = fit.points[rng.permutation(resample(fit.weights, 320, rng))]

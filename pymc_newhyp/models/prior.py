@@ -210,7 +210,8 @@ class Prior:
         if not len(points):
             return np.empty(0)
         (values,) = self._log_density(len(points), self.split(points))
-        return np.where(np.isfinite(values), values, -np.inf)
+        # A constant or a discrete prior may come in single precision.
+        return np.where(np.isfinite(values), values, -np.inf).astype(float, copy=False)
 
     @cached_property
     def _to_natural(self) -> Program:

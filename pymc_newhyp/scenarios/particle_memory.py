@@ -191,7 +191,8 @@ def _calibrate(density: Density, made_up: Rows, probes: Scored) -> Block:
     wanted = care * (scores - shares @ scores)
     system, patience, exact = system / lengths, 50 * made_up.count, 1e-9 * np.linalg.norm(wanted)
     weights, misfit = nnls(system, wanted, maxiter=patience)
-    if misfit > exact and np.linalg.matrix_rank(system, rtol=1e-10) < len(system) / 4:
+    few = (density.prior.size + 1) * (density.prior.size + 2) / 2
+    if misfit > exact and np.linalg.matrix_rank(system, rtol=1e-10) <= few:
         # The first rows may lie closer together than any made-up ones. Where the likelihood has
         # only a few sufficient statistics, negative weights reach those exactly, and so are safe.
         signed, misfit = nnls(np.hstack([system, -system]), wanted, maxiter=patience)

@@ -131,3 +131,10 @@ def test_a_proposal_has_the_density_of_a_multivariate_t(size, df, seed):
     points = proposal.draw_evenly(8, rng)
     expected = stats.multivariate_t(mean, factor @ factor.T, df).logpdf(points)
     np.testing.assert_allclose(proposal.log_density(points), expected, rtol=1e-7)
+
+
+def test_a_model_without_parameters_is_scored_in_double_precision():
+    y = np.random.default_rng(0).normal(0, 100, 1000)
+    with pm.Model() as model:
+        pm.Normal("y", np.float64(0), np.float64(1), observed=y)
+    assert nh.log_evidence(model).value == pytest.approx(stats.norm.logpdf(y).sum(), abs=1e-3)
