@@ -1,5 +1,8 @@
 """Run one job for each hypothesis, here or on an executor, with a progress bar if it takes long."""
 
+import ctypes
+import os
+import platform
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -24,7 +27,18 @@ def one_thread() -> Any:
     return _thread_pools().limit(limits=1, user_api="blas")
 
 
+@cache
+def _reuse_freed_memory() -> None:
+    """Dask's workers tell glibc to give memory back at once, which makes NumPy 5 times slower."""
+    if "MALLOC_TRIM_THRESHOLD_" in os.environ and platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        # The most that glibc would choose by itself.
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**26)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
+
+
 def _on_worker(job: Callable[[], Any]) -> Any:
+    _reuse_freed_memory()
     with one_thread():
         return job()
 
