@@ -140,7 +140,7 @@ def integrate(
     enough = 0 if bounded else int(min(3 * strength, MANY_NODES))
     if separable and len(nodes.rows) > (MANY_NODES if exact else max(enough, MANY_NODES // 4)):
         nodes = _merge_rows(integrand, nodes, pilot(), enough)
-    return integrand.blocks(nodes), max(0.0, 1 - kept.mean())
+    return integrand.blocks(nodes), max(0.0, round(1 - kept.mean(), 12))
 
 
 def _binned(nodes: Nodes, bins: int) -> Nodes:
