@@ -235,9 +235,11 @@ def test_a_past_that_the_forecast_cannot_carry_is_refused():
     def median(x, y):
         pm.Laplace("outcome", pm.Normal("a", 0, 10), 1, observed=y)
 
-    # The earlier rows' kinks lie far from the particles, which then move among them.
+    # One batch moves the particles past every earlier row's kink. A slow drift would be refused
+    # too, but rounding would decide which check notices first.
+    rows = table(np.random.default_rng(10).normal([0] * 400 + [100] * 600, 5))
     with pytest.raises(nh.NewhypError, match="cannot carry the past.*Use `Ensemble"):
-        stream(median, table(np.sort(np.random.default_rng(10).normal(0, 5, 400))), 50, 10)
+        stream(median, rows, 400, 600)
 
 
 def test_covariates_baked_in_are_refused():
