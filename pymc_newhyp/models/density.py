@@ -15,7 +15,8 @@ from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.models.hierarchy import Hierarchy
 from pymc_newhyp.models.labels import Labels, SortedPrior
 from pymc_newhyp.models.prior import Prior
-from pymc_newhyp.models.program import Program, stabilise
+from pymc_newhyp.models.program import Program
+from pymc_newhyp.models.stability import stabilise, with_gamma_ratios
 from pymc_newhyp.models.structure import Structure
 from pymc_newhyp.rows import Block, Rows
 
@@ -65,7 +66,8 @@ class Density:
 
     @cached_property
     def _graph(self) -> Variable:
-        return stabilise(self.prior.on_free([self.structure.log_likelihood]))[0]
+        graph = with_gamma_ratios(self.structure.log_likelihood, self.prior.values)
+        return stabilise(self.prior.on_free([graph]))[0]
 
     @cached_property
     def row_program(self) -> Program:

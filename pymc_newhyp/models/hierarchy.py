@@ -14,7 +14,8 @@ from pytensor.graph import Variable
 
 from pymc_newhyp.models.graphs import op_of, reads, rebuild
 from pymc_newhyp.models.prior import Parameter, Prior
-from pymc_newhyp.models.program import Program, stabilise
+from pymc_newhyp.models.program import Program
+from pymc_newhyp.models.stability import stabilise
 
 LOCATION_SCALE = (pm.Normal, pm.StudentT, pm.Laplace, pm.Cauchy, pm.Logistic)
 SMALL_VARIABLE = 10

@@ -26,7 +26,8 @@ from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.limits import MAX_PARAMETERS
 from pymc_newhyp.models.drawing import Drawer
 from pymc_newhyp.models.graphs import log_density, op_of, reads, rebuild
-from pymc_newhyp.models.program import Program, stabilise
+from pymc_newhyp.models.program import Program
+from pymc_newhyp.models.stability import stabilise
 
 # PyMC leaves the normalising constant out of these densities.
 UNNORMALISED = CARRV | ICARRV
@@ -255,7 +256,13 @@ class Prior:
 
     def draw(self, draws: int, rng: np.random.Generator) -> np.ndarray:
         """Points in the support: exact draws if the prior is `normalised`, else starting points."""
-        points = self.to_points(self.draw_natural(draws, rng), draws, rng)
+        values = self.draw_natural(draws, rng)
+        points = self.to_points(values, draws, rng)
+        for side in (np.inf, -np.inf):
+            if (lost := ~np.isfinite(points)).any():
+                # A draw that has been rounded onto a bound goes just inside it.
+                inside = [np.nextafter(x, side) if x.dtype.kind == "f" else x for x in values]
+                points[lost] = self.to_points(inside, draws, rng)[lost]
         lost = ~np.isfinite(points)
         points[lost] = rng.normal(0, 2, lost.sum())
         return points

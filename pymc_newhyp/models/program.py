@@ -11,7 +11,6 @@ from pytensor.graph import (
     Op,
     Variable,
     node_rewriter,
-    rewrite_graph,
     vectorize_graph,
 )
 from pytensor.graph.replace import _vectorize_node
@@ -24,14 +23,6 @@ from pytensor.tensor.shape import Shape, Shape_i
 
 from pymc_newhyp.models.graphs import op_of, rebuild
 from pymc_newhyp.models.kernels import link
-
-
-def stabilise(outputs: Sequence[Variable]) -> list[Variable]:
-    """Make a log density numerically safe, and minus infinity where a parameter is invalid."""
-    # On a copy that keeps the inputs, because other programs share these graphs.
-    graph = FunctionGraph(outputs=list(outputs), clone=True, copy_inputs=False, copy_orphans=False)
-    stages = ("local_check_parameter_to_ninf_switch", "canonicalize", "stabilize")
-    return list(rewrite_graph(graph, include=stages).outputs)
 
 
 @node_rewriter([Elemwise])
