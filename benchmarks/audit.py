@@ -1,13 +1,15 @@
 """Look for wrong numbers with small error bars, among generated models with truth by quadrature.
 
-Run as ``python -m benchmarks.audit [--first SEED] [--count N] [seeds]``. The cases are those of
-`tests/known/generated.py`. Each wrong or refused one is printed with its seed as it is found.
+Run as ``python -m benchmarks.audit [--first SEED] [--count N] [--idle K] [seeds]``.
+The cases are those of `tests/known/generated.py`. Each wrong or refused one is printed with its
+seed as it is found. Idle parameters send the same cases down the routes for larger models.
 """
 
 import argparse
 import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -20,11 +22,11 @@ from tests.known.generated import FAMILIES, generate
 HEADER = ["Likelihood", "Cases", "Wrong", "Refused", "RMS error", "Worst", "Mean s.e.", "Time (s)"]
 
 
-def audit(seed):
+def audit(seed, idle=0):
     """One case, streamed in its batches: the error of its final log score, or its refusal."""
     case = generate(seed)
     result = {"seed": seed, "case": str(case), "kind": FAMILIES[case.family].kind, "refusal": ""}
-    model, began = case.build(case.rows[: case.cuts[0]]), time.perf_counter()
+    model, began = case.build(case.rows[: case.cuts[0]], idle), time.perf_counter()
     try:
         ensemble = nh.Ensemble({"model": model}, progressbar=False, random_seed=seed)
         for first, last in pairwise(case.cuts):
@@ -51,10 +53,12 @@ def main():
     parser.add_argument("seeds", nargs="*", type=int, help="in place of --first and --count")
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--count", type=int, default=2000)
+    parser.add_argument("--idle", type=int, default=0, help="parameters to add to each model")
     parser.add_argument("--csv", help="write every case's result here")
     args, found = parser.parse_args(), []
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-        for result in pool.map(audit, args.seeds or range(args.first, args.first + args.count)):
+        seeds = args.seeds or range(args.first, args.first + args.count)
+        for result in pool.map(partial(audit, idle=args.idle), seeds):
             found.append(result)
             if result["wrong"] or result["refusal"]:
                 outcome = result["refusal"] or "off by {error:.3f}, s.e. {se:.3f}".format(**result)

@@ -120,16 +120,16 @@ class Posterior:
         points, weights = self.particles()
         return points[rng.permutation(resample(weights, count, rng))]
 
-    def draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Equally weighted draws, made afresh. Those of a Markov chain keep their order."""
-        strengths = rng.permutation(resample(self.shares, count, rng))
+    def draws(self, count: int, rng: np.random.Generator, runs: int = 1) -> np.ndarray:
+        """Equally weighted draws, made afresh, in independent `runs` that follow one another."""
         points = allocate((count, self.density.prior.size), "The draws")
-        for position, fit in enumerate(self.fits):
-            chosen = strengths == position
-            if fit and chosen.any():
-                points[chosen] = engine.posterior_draws(
-                    fit, self.target(position), int(chosen.sum()), rng
-                )
+        for run, own in zip(np.split(points, runs), rng.spawn(runs), strict=True):
+            strengths = own.permutation(resample(self.shares, len(run), own))
+            for position, fit in enumerate(self.fits):
+                chosen = strengths == position
+                if fit and chosen.any():
+                    target = self.target(position)
+                    run[chosen] = engine.posterior_draws(fit, target, int(chosen.sum()), own)
         return points
 
     def _tolerances(self, tolerance: float) -> np.ndarray:

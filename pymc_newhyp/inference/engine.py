@@ -10,21 +10,35 @@ A search for modes comes first, and again whenever the rows have grown or a batc
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from pymc_newhyp.errors import ImpossibleData
-from pymc_newhyp.inference import importance, modes, settling, tempering
+from pymc_newhyp.inference import (
+    basins,
+    importance,
+    modes,
+    population,
+    rounding,
+    scouts,
+    settling,
+    tempering,
+)
 from pymc_newhyp.inference.fit import Fit, resample
 from pymc_newhyp.inference.modes import Landscape, Peak
+from pymc_newhyp.inference.population import Guides
 from pymc_newhyp.inference.proposals import from_moments
 from pymc_newhyp.inference.target import Target
 from pymc_newhyp.rows import Block
 
 PARTICLES = 256
-# The growth in rows after which modes are searched for again, for smooth and rough posteriors.
-LOOK_AGAIN = {False: 4.0, True: 1.3}
-SCOUT_MARGIN = 5.0
+# The growth in rows after which modes are searched for again.
+ROUGH_GROWTH, FEW_ROWS_GROWTH, MANY_ROWS_GROWTH = 1.3, 1.5, 4.0
+LEADS = 4
+# How many draws' worth of weight may be cut from the heaviest. They lie in the tails.
+DRAWS_CUT = 0.03
+DRAWS_FIELDS = ("points", "log_weights", "chains", "base_error", "fresh_size")
 
 Starter = Callable[[], np.ndarray]
 
@@ -86,15 +100,15 @@ def advance(
         fresh = first_fit(after, tolerance, rng)
         return fresh, float(np.hypot(fit.error, fresh.error))
     moved = _reweighted(fit, likelihood)
-    grown = after.information >= LOOK_AGAIN[fit.rough] * fit.looked_at and (vigilant or fit.rough)
-    revived = bool(np.any(moved.scout_gaps < SCOUT_MARGIN))
+    grown = after.information >= _next_look(fit) and (vigilant or fit.rough)
+    revived = scouts.have_caught_up(moved)
     if not (grown or revived) and _is_accurate(moved, tolerance):
         return moved, fit.error_of(moved.weights - fit.weights)
 
     def start() -> np.ndarray:
         if moved.effective_size > PARTICLES:
             return moved.points[resample(moved.weights, len(moved.points), rng)]
-        points = fit.points[resample(fit.weights, PARTICLES, rng)]
+        points = fit.points[resample(fit.weights * (moved.log_weights > -np.inf), PARTICLES, rng)]
         return tempering.temper(before, added, points, False, rng).points
 
     surprised = moved.effective_size < 0.01 * fit.effective_size and not fit.chains
@@ -105,27 +119,30 @@ def advance(
     return fresh, float(np.hypot(fit.error, fresh.error))
 
 
+def _next_look(fit: Fit) -> float:
+    """Among few rows a new mode needs only a few nats, which is too little for scouts to notice."""
+    growth = np.clip(fit.looked_at / 25, FEW_ROWS_GROWTH, MANY_ROWS_GROWTH)
+    return fit.looked_at * (ROUGH_GROWTH if fit.rough else float(growth))
+
+
 def sharpen(fit: Fit, target: Target, tolerance: float, rng: np.random.Generator) -> Fit:
     """The same fit, with its error brought within `tolerance`."""
     if fit.error <= tolerance:
         return fit
     points = fit.points[resample(fit.weights, len(fit.points), rng)]
-    if fit.rough:
-        return _keeping_lookout(settling.settle(target, points, True, tolerance, rng), fit)
-    return _draw_afresh(target, fit, lambda: points, False, tolerance, rng)
+    return _draw_afresh(target, fit, lambda: points, fit.rough, tolerance, rng)
 
 
 def _reweighted(fit: Fit, likelihood: Target) -> Fit:
+    possible, posted = fit.log_weights > -np.inf, len(fit.scout_margins)
+    points = fit.points if possible.all() else fit.points[possible]
+    found = likelihood.log_likelihood(np.vstack([points, fit.scouts]) if posted else points)
     scores = np.full(len(fit.points), -np.inf)
-    possible = fit.log_weights > -np.inf
-    scores[possible] = likelihood.log_likelihood(
-        fit.points if possible.all() else fit.points[possible]
-    )
+    scores[possible] = found[: len(points)]
     moved = replace(fit, log_weights=fit.log_weights + scores)
-    if not len(fit.scout_gaps) or not moved.effective_size:
+    if not posted or not moved.effective_size:
         return moved
-    gain = moved.log_evidence - fit.log_evidence
-    return replace(moved, scout_gaps=fit.scout_gaps + gain - likelihood.log_likelihood(fit.scouts))
+    return scouts.after(moved, found[len(points) :] - moved.log_evidence + fit.log_evidence)
 
 
 def _is_accurate(fit: Fit, tolerance: float) -> bool:
@@ -141,36 +158,61 @@ def _draw_afresh(
     rng: np.random.Generator,
 ) -> Fit:
     """A new fit. `old` and `start`, which makes draws near the posterior, only save work."""
+    known = np.empty((0, target.size))
+    if old and old.effective_size:
+        known = old.points[resample(old.weights, LEADS, rng)]
     if not look:
         assert old is not None
         peak = _nearest_peak(target, old)
-        return _keeping_lookout(_one_mode(target, peak, old, start, tolerance, rng), old)
-    landscape = modes.survey(target, rng)
-    scouts = np.array([peak.point for peak in landscape.peaks[1:]]).reshape(-1, target.size)
+        fit = _one_mode(target, peak, old, start, Guides(known), tolerance, rng)
+        return replace(old, **{name: getattr(fit, name) for name in DRAWS_FIELDS})
+    leads = np.vstack([scouts.leaders(old, LEADS), known]) if old else known
+    landscape = modes.survey(target, leads, rng)
+    guides = Guides(landscape.landmarks, partial(_tempered_draws, target, landscape.rough, rng))
     if landscape.rough:
-        tempered = tempering.from_prior_twice(target, tolerance > importance.LOOSE, rng)
-        points = _with_peaks(tempered.points, landscape, target, rng)
-        fit = settling.settle(target, points, True, tolerance, rng)
-        scouts = np.vstack([scouts, tempered.trail])
+        fit = _several_modes(target, landscape, old, guides, tolerance, rng)
     else:
         peak = landscape.peaks[0] if landscape.peaks and landscape.peaks[0].converged else None
-        if peak and len(scouts):
+        if peak and landscape.peaks[1:]:
             # The old draws may sit on a peak that no longer matters.
             old, start = None, lambda: importance.laplace(peak).draw(PARTICLES, rng)
-        fit = _one_mode(target, peak, old, start, tolerance, rng)
-    fit = replace(fit, looked_at=max(target.information, 1e-9), rough=landscape.rough)
-    if not len(scouts):
-        return fit
-    typical = target.log_density(fit.points[resample(fit.weights, 64, rng)]).mean()
-    gaps = typical - target.log_density(scouts)
-    far = (gaps > 2 * SCOUT_MARGIN) & (gaps < np.inf)
-    return replace(fit, scouts=scouts[far], scout_gaps=gaps[far])
-
-
-def _keeping_lookout(fit: Fit, old: Fit) -> Fit:
-    return replace(
-        fit, looked_at=old.looked_at, rough=old.rough, scouts=old.scouts, scout_gaps=old.scout_gaps
+        fit = _one_mode(target, peak, old, start, guides, tolerance, rng)
+    if fit.chains:
+        rounding.check(fit, target, rng)
+    fit = replace(
+        fit,
+        looked_at=max(target.information, 1e-9),
+        rough=landscape.rough,
+        modes=len(landscape.peaks),
     )
+    return scouts.post(fit, target, landscape.outposts, rng)
+
+
+def _tempered_draws(target: Target, rough: bool, rng: np.random.Generator) -> np.ndarray:
+    return tempering.from_prior(target, PARTICLES * (1 + rough), rough, rng).points
+
+
+def _several_modes(
+    target: Target,
+    landscape: Landscape,
+    old: Fit | None,
+    guides: Guides,
+    tolerance: float,
+    rng: np.random.Generator,
+) -> Fit:
+    if target.size > population.MAX_SIZE and (fit := basins.fit(target, landscape, tolerance, rng)):
+        return fit
+    if target.size > population.FEW_PARAMETERS:
+        tempered = tempering.from_prior_twice(target, tolerance > importance.LOOSE, rng)
+        points = _with_peaks(tempered.points, landscape, target, rng)
+        return settling.settle(target, points, guides, True, tolerance, rng)
+    tempered = tempering.from_prior(target, 2 * PARTICLES, True, rng)
+    leads = rng.permutation(np.vstack([tempered.trail, tempered.points[::32]]))
+    if old and old.effective_size:
+        leads = np.vstack([old.points[resample(old.weights**0.1, 16, rng)], leads])
+    peaks = modes.more_peaks(target, leads, rng)
+    guides = replace(guides, landmarks=np.vstack([peaks, guides.landmarks]))
+    return settling.settle(target, tempered.points, guides, True, tolerance, rng)
 
 
 def _nearest_peak(target: Target, old: Fit) -> Peak | None:
@@ -186,12 +228,13 @@ def _one_mode(
     peak: Peak | None,
     old: Fit | None,
     start: Starter | None,
+    guides: Guides,
     tolerance: float,
     rng: np.random.Generator,
 ) -> Fit:
     proposal = importance.adapted(old, peak) if old else peak and importance.laplace(peak)
     if proposal and (peak or target.size <= 30):
-        fit, trusted = importance.sample(target, proposal, peak, tolerance, rng)
+        fit, trusted = importance.sample(target, proposal, peak, guides.landmarks, tolerance, rng)
         if trusted:
             return fit
         possible = fit.log_weights > -np.inf
@@ -200,7 +243,7 @@ def _one_mode(
         elif not start and possible.mean() > 0.9 and fit.log_weights[possible].std() < 15:
             start = lambda: fit.points[possible]  # noqa: E731
     points = start() if start else tempering.from_prior(target, PARTICLES, False, rng).points
-    return settling.settle(target, points, False, tolerance, rng)
+    return settling.settle(target, points, guides, False, tolerance, rng)
 
 
 def _with_peaks(
@@ -224,18 +267,21 @@ def posterior_draws(fit: Fit, target: Target, count: int, rng: np.random.Generat
         return target.density.prior.draw(count, rng)
     proposal = None if fit.chains else importance.adapted(fit, _nearest_peak(target, fit))
     if proposal:
+        proposal = importance.with_heavy_tails(proposal)
         points, log_weights = fit.points[:0], fit.log_weights[:0]
         for _ in range(12):
             more = importance.weigh(target, proposal, 2 ** int(np.log2(max(count, 512))), rng)
             points = np.vstack([points, more.points])
             log_weights = np.concatenate([log_weights, more.log_weights])
-            weights = Fit(points, log_weights).weights
             # A draw of weight below 1 / count is picked at most once.
-            capped = np.minimum(weights, 0.997 / count)
-            if capped.sum() >= 0.997:
+            kept = 1 - DRAWS_CUT / count
+            capped = np.minimum(Fit(points, log_weights).weights, kept / count)
+            if capped.sum() >= kept:
                 return rng.permutation(points[resample(capped, count, rng)])
     points = fit.points[resample(fit.weights, len(fit.points), rng)]
-    starts = points[resample(np.ones(len(points)), max(4, min(settling.CHAINS, count // 16)), rng)]
+    # Chains may stay in the mode that they start in, so then it takes many to weigh the modes.
+    wanted = count // 4 if fit.rough else min(settling.CHAINS, count // 16)
+    starts = points[resample(np.ones(len(points)), max(4, wanted), rng)]
     warp, chains = settling.Round(points, starts, fit.rough, fit.rough).warm_up(target, rng)
     draws, _ = chains.run(2 * -(-count // len(starts)))
     return warp.backward(np.concatenate(draws[:, 1::2]))[:count]

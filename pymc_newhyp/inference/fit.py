@@ -52,9 +52,11 @@ class Fit:
         How many rows the likelihood counted for at the last search for modes; zero if none.
     rough
         Whether that search found several modes that matter, or could not rule them out.
-    scouts, scout_gaps
-        Points far from the draws, and by how much their log density is below that of the draws.
-        One that catches up shows that new rows have revived a mode.
+    modes
+        How many peaks it found, however minor.
+    scouts, scout_margins, scout_gaps
+        Points far from the draws, the nats that each must gain on them to call for another search,
+        and how many of those it has still to gain.
     """
 
     points: np.ndarray
@@ -66,6 +68,8 @@ class Fit:
     rough: bool = False
     scouts: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
     scout_gaps: np.ndarray = field(default_factory=lambda: np.empty(0))
+    scout_margins: np.ndarray = field(default_factory=lambda: np.empty(0))
+    modes: int = 1
 
     @cached_property
     def log_evidence(self) -> float:

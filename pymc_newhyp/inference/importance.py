@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pymc_newhyp.inference import scouts
 from pymc_newhyp.inference.fit import Fit
 from pymc_newhyp.inference.modes import Peak
 from pymc_newhyp.inference.proposals import Proposal, from_moments
@@ -18,6 +19,8 @@ LOOSE = 0.1
 # Shares of effective draws. Below the second, a tail or a funnel may be missing from them unseen.
 NEAR_NORMAL, MIN_EFFICIENCY = 0.75, 0.45
 MAX_PARETO_K = 0.5
+# A multiple of the mean weight, and a share of the posterior.
+OUT_OF_REACH, SOME_MASS = 20.0, 0.002
 
 
 def weigh(target: Target, proposal: Proposal, count: int, rng: np.random.Generator) -> Fit:
@@ -33,6 +36,10 @@ def laplace(peak: Peak) -> Proposal:
 def _max_df(size: int) -> float:
     """Tails heavier than a normal's cover what the next batches will ask for, at a small cost."""
     return max(14.0, 5.0 * size)
+
+
+def with_heavy_tails(proposal: Proposal) -> Proposal:
+    return replace(proposal, df=min(proposal.df, max(4.0, proposal.size / 2)))
 
 
 def adapted(fit: Fit, peak: Peak | None) -> Proposal | None:
@@ -61,10 +68,14 @@ def sample(
     target: Target,
     proposal: Proposal,
     peak: Peak | None,
+    landmarks: np.ndarray,
     tolerance: float,
     rng: np.random.Generator,
 ) -> tuple[Fit, bool]:
-    """Adapt the proposal and draw from it. Returns the last draws, and whether to trust them."""
+    """Adapt the proposal and draw from it. Returns the last draws, and whether to trust them.
+
+    Draws cannot vouch for places that they do not reach, so `landmarks` must show no mass there.
+    """
     count = DRAWS // 2 if target.rows > MANY_ROWS else DRAWS
     if tolerance > LOOSE:
         count = min(count, _power_of_two(max(DRAWS / 4, 32 * target.size)))
@@ -83,17 +94,31 @@ def sample(
         if _efficiency(fit) < MIN_EFFICIENCY or target.density.hierarchy.funnel:
             return fit, False
         # The posterior is not quite normal, so look for mass that those draws did not reach.
-        proposal = replace(proposal, df=min(proposal.df, max(4.0, target.size / 2)))
+        proposal = with_heavy_tails(proposal)
         count = max(count, 4 * least)
         fit = weigh(target, proposal, count, rng)
     while _efficiency(fit) >= MIN_EFFICIENCY and _tail_is_light(fit):
         # Headroom, so that the next batch can be taken in by reweighting.
         excess = fit.error / (HEADROOM * tolerance)
         if excess <= 1 or 2 * count * target.size > MAX_VALUES:
-            return fit, fit.error <= tolerance
+            outside = np.vstack([landmarks, scouts.along_axes(fit, rng)])
+            return fit, fit.error <= tolerance and not _misses(target, proposal, fit, outside)
         count = min(count * _power_of_two(excess**2), _power_of_two(MAX_VALUES / target.size / 2))
         fit = weigh(target, proposal, count, rng)
     return fit, False
+
+
+def _misses(target: Target, proposal: Proposal, fit: Fit, points: np.ndarray) -> bool:
+    """Whether any of `points` is out of the proposal's reach, and may stand for some mass."""
+    heights = target.log_density(points) - fit.log_evidence
+    points, heights = points[heights > -np.inf], heights[heights > -np.inf]
+    factor = proposal.factors[0]
+    white = np.linalg.solve(factor, (points - proposal.means).T)
+    # A point far out stands for a region about as wide as it is far.
+    volumes = np.log(np.abs(white).clip(np.sqrt(2 * np.pi))).sum(axis=0)
+    masses = heights + volumes + np.linalg.slogdet(factor)[1]
+    unreached = heights - proposal.log_density(points) > np.log(OUT_OF_REACH)
+    return bool(np.any(unreached & (masses > np.log(SOME_MASS))))
 
 
 def _efficiency(fit: Fit) -> float:

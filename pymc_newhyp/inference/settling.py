@@ -8,6 +8,7 @@ from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.inference import bridge, population
 from pymc_newhyp.inference.chains import Chains, fit_proposal_with_tails, stickiness
 from pymc_newhyp.inference.fit import Fit
+from pymc_newhyp.inference.population import Guides
 from pymc_newhyp.inference.target import Target
 from pymc_newhyp.inference.warp import Warp
 
@@ -40,10 +41,18 @@ class Round:
 
 
 def settle(
-    target: Target, points: np.ndarray, rough: bool, tolerance: float, rng: np.random.Generator
+    target: Target,
+    points: np.ndarray,
+    guides: Guides,
+    rough: bool,
+    tolerance: float,
+    rng: np.random.Generator,
 ) -> Fit:
     """From `points`, which need only be near the posterior, work until the evidence is sure."""
     size = target.size
+    plain_will_do = size <= population.FEW_PARAMETERS and not target.density.hierarchy.funnel
+    if plain_will_do and (fit := population.refine(target, points, guides, tolerance, rng)):
+        return fit
     count = CHAINS * (4 if rough and size <= 30 else 1)
     starts = points[rng.choice(len(points), count, replace=len(points) < count)]
     plan = Round(points, starts, rough, clustered=rough)
@@ -55,7 +64,8 @@ def settle(
         pooled = np.concatenate(draws)
         plain = warp.backward(pooled).reshape(draws.shape)
         if attempt < 2 and size <= population.MAX_SIZE:
-            if fit := population.refine(chains.target, pooled, tolerance, rng):
+            warped = guides.mapped(warp.forward)
+            if fit := population.refine(chains.target, pooled, warped, tolerance, rng):
                 return replace(fit, points=warp.backward(fit.points))
         elif attempt or len(points) >= max(8 * size, 1000):
             error, sticky = np.inf, stickiness(draws, values)

@@ -80,7 +80,8 @@ class Target:
         values = self.density.prior.log_density(points)
         # Outside the prior's support, a discrete parameter could index out of range.
         inside = values > -np.inf
-        values[inside] += self.log_likelihood(points if inside.all() else points[inside])
+        with np.errstate(over="ignore"):
+            values[inside] += self.log_likelihood(points if inside.all() else points[inside])
         return values
 
     def gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -51,7 +51,7 @@ def leave_one_out(state: State, member: Member, count: int) -> Any:
     good_k = min(1 - 1 / np.log10(len(points)), 0.7)
     return ELPDDataLOO(
         elpd=scores.sum(),
-        se=np.sqrt(count * scores.var()),
+        se=np.sqrt(count * scores.var(ddof=1)) if count > 1 else 0.0,
         p=(fitted - scores).sum(),
         n_samples=len(points),
         n_data_points=count,

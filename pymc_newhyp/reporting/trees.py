@@ -200,8 +200,9 @@ def _mixed(
     """Joint draws of `names`, which the live members at `positions` all have."""
     count, rng = state.settings.draws, state.settings.rng(state.step, 12)
     members = [state.live[i] for i in positions]
-    sources = rng.permutation(
-        resample(to_weights(state.live_log_weights[list(positions)]), count, rng)
+    weights, (chains, length) = (
+        to_weights(state.live_log_weights[list(positions)]),
+        in_chains(count),
     )
     layouts = [_selected(state, m, names, m.posterior.resampled(1, rng)) for m in members]
     for member, layout in zip(members, layouts, strict=True):
@@ -214,12 +215,14 @@ def _mixed(
         )
         for name, x in layouts[0].data_vars.items()
     }
-    for source in np.unique(sources):
-        member, slots = members[source], np.flatnonzero(sources == source)
-        with about(member.name):
-            drawn = _selected(state, member, names, sampler(member, len(slots), rng))
-            for name, values in mixed.items():
-                values[slots] = drawn[name].to_numpy().reshape(len(slots), *values.shape[1:])
+    for chain, own in enumerate(rng.spawn(chains)):
+        sources = own.permutation(resample(weights, length, own))
+        for source in np.unique(sources):
+            member, slots = members[source], chain * length + np.flatnonzero(sources == source)
+            with about(member.name):
+                drawn = _selected(state, member, names, sampler(member, len(slots), own))
+                for name, values in mixed.items():
+                    values[slots] = drawn[name].to_numpy().reshape(len(slots), *values.shape[1:])
     variables = {
         str(name): xr.Variable(layouts[0][name].dims, x.reshape(*in_chains(count), *x.shape[1:]))
         for name, x in mixed.items()

@@ -26,14 +26,17 @@ _points: WeakKeyDictionary[Posterior, np.ndarray] = WeakKeyDictionary()
 
 
 def fresh_points(state: State, member: Member) -> np.ndarray:
-    """The draws behind `.idata`. They stay the same until the hypothesis takes in more rows."""
+    """The draws behind `.idata`, each chain from a run of its own.
+
+    They stay the same until the hypothesis takes in more rows.
+    """
     posterior, settings = member.posterior, state.settings
     if member.ruled_out:
         raise NewhypError(f"Hypothesis {member.name!r} has no posterior. {member.ruled_out}")
     if posterior not in _points:
         with one_thread(), about(member.name):
             rng = settings.rng(posterior.store.count, 10)
-            _points[posterior] = posterior.draws(settings.draws, rng)
+            _points[posterior] = posterior.draws(settings.draws, rng, in_chains(settings.draws)[0])
     return _points[posterior]
 
 

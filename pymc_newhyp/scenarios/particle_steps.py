@@ -213,7 +213,7 @@ def _pool_size(target: Target, particles: int) -> int:
 
 def _draw(target: Target, count: int, checked: bool, rng: np.random.Generator) -> np.ndarray:
     fit = engine.first_fit(target, LOOSE_TOLERANCE, rng)
-    if checked and (fit.rough or len(fit.scouts)):
+    if checked and (fit.rough or fit.modes > 1):
         raise NewhypError(
             "its posterior has several modes, or no gradient to rule them out by, and a forecast "
             f"cannot carry their weights. {USE_ENSEMBLE} Or build the model on more rows."

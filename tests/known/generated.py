@@ -20,9 +20,9 @@ SPLITS = ["whole", "two", "even", "from none", "last rows singly"]
 class Family:
     """A likelihood. Its parameters are listed from the outermost axis of quadrature inward.
 
-    `observe(y, x, *values)` makes the PyMC variable. `log_likelihood(y, x, *coordinates)` takes logs
-    of positive values and logits of chances. `simulate(rng, x, level)` makes outcomes that rise with
-    `level`. `knots[axis](y, x, *outer)` are where that axis may have a mode or an edge.
+    `observe(y, x, *values)` makes the PyMC variable. `log_likelihood(y, x, *coordinates)` takes
+    logs of positive values and logits of chances. `simulate(rng, x, level)` makes outcomes that
+    rise with `level`. `knots[axis](y, x, *outer)` are where that axis may have a mode or an edge.
     """
 
     kind: str
@@ -348,8 +348,11 @@ class Generated:
         options = FAMILIES[self.family].priors
         return [each[name] for each, name in zip(options, self.priors, strict=True)]
 
-    def build(self, rows):
+    def build(self, rows, idle=0):
+        """`idle` more parameters, which the rows do not touch, leave the evidence as it is."""
         with pm.Model() as model:
+            if idle:
+                pm.Normal("idle", shape=idle)
             values = [prior.build(f"p{i}") for i, prior in enumerate(self.chosen_priors)]
             FAMILIES[self.family].observe(pm.Data("y", rows["y"]), pm.Data("x", rows["x"]), *values)
         return model

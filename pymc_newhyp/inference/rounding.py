@@ -1,0 +1,43 @@
+"""Refuse a posterior that floating point has cut short or made up."""
+
+import numpy as np
+
+from pymc_newhyp.errors import NewhypError
+from pymc_newhyp.inference.fit import Fit, resample
+from pymc_newhyp.inference.target import Target
+
+DRAWS = 512
+# No transform saturates nearer to zero than this.
+FAR = 20.0
+PUSH = 1.25
+# Shares of the draws.
+AT_CLIFF, NOISY = 0.015, 0.1
+# A change in the log density, in nats, that a change in the last digits should not make.
+NOISE = 0.03
+
+
+def check(fit: Fit, target: Target, rng: np.random.Generator) -> None:
+    prior, points = target.density.prior, fit.points[resample(fit.weights, DRAWS, rng)]
+    for parameter, where in zip(prior.parameters, prior.slices, strict=True):
+        far = np.abs(points[:, where]) > FAR
+        if parameter.transform is None or far.any(axis=1).mean() <= AT_CLIFF:
+            continue
+        pushed = points.copy()
+        pushed[:, where] *= np.where(far, PUSH, 1)
+        back = prior.to_points(prior.to_natural(pushed), DRAWS, rng)
+        rounded = ~np.isfinite(back[:, where]).all(axis=1)
+        if np.mean(rounded & (target.log_density(pushed) == -np.inf)) > AT_CLIFF:
+            raise NewhypError(
+                f"part of the posterior of {parameter.name!r} lies closer to a bound than floating "
+                "point can tell apart, and would be left out of the evidence. Give it a less "
+                "extreme prior, or put the prior on its log or logit."
+            )
+    few = points[::16]
+    with np.errstate(invalid="ignore"):
+        jitter = np.abs(target.log_density(few * (1 + 1e-14)) - target.log_density(few))
+    if np.mean(jitter > NOISE) > NOISY:
+        raise NewhypError(
+            "its log density is rounding noise where its posterior lies: it changes with the last "
+            "digits of the parameters, or from call to call. Keep the priors away from extreme "
+            "values, or write the density so that large terms do not cancel."
+        )
