@@ -22,7 +22,7 @@ from pymc_newhyp.reporting.view import HypothesisView
 from pymc_newhyp.state import Settings, State
 from pymc_newhyp.steps import adding, starting, updating
 from pymc_newhyp.surprise import surprise
-from pymc_newhyp.work import Runner, one_thread
+from pymc_newhyp.work import Runner, Turn, one_thread
 
 type Batch = pd.DataFrame | Mapping[str, Any]
 
@@ -30,7 +30,8 @@ type Batch = pd.DataFrame | Mapping[str, Any]
 class Ensemble:
     """Models of the same outcomes, each weighted by how well it has predicted them.
 
-    A call that fails or is interrupted leaves the ensemble as it was.
+    A call that fails or is interrupted leaves the ensemble as it was. Calls that change it take
+    turns, if they come from several threads.
 
     Parameters
     ----------
@@ -42,8 +43,9 @@ class Ensemble:
     weights : mapping or pandas.DataFrame, optional
         Weights to start at exactly, such as `az.compare`'s table.
     forgetting : float
-        Before a batch of `n` rows, the weights are raised to the power ``forgetting ** n``, so
-        that a beaten model can come back. Posteriors forget nothing.
+        Before each row, the weights are raised to this power, so that a beaten model can come
+        back. That holds for the starting rows too, unless `weights` is given. Posteriors forget
+        nothing.
     draws : int
         How many draws `.idata`, `predict` and `forecast` return.
     tolerance : float
@@ -86,7 +88,7 @@ class Ensemble:
             seed=read_seed(random_seed),
             weights_given=weights is not None,
         )
-        self._runner = Runner(executor, progressbar)
+        self._runner, self._turn = Runner(executor, progressbar), Turn()
         self._state: State = starting.start(models, prior, weights, settings, self._runner)
 
     def update(self, batch: Batch, *, allow_repeat: bool = False) -> Self:
@@ -100,7 +102,8 @@ class Ensemble:
         allow_repeat : bool
             Take the rows even if they look like rows already seen.
         """
-        self._state = updating.update(self._state, Table(batch), allow_repeat, self._runner)
+        with self._turn:
+            self._state = updating.update(self._state, Table(batch), allow_repeat, self._runner)
         return self
 
     def add(
@@ -137,36 +140,40 @@ class Ensemble:
             `model` holds all the rows seen. Fit it to them, untilted, and weigh it as if it had
             been there from the start.
         """
-        state, runner = self._state, self._runner
-        if not replay:
-            with one_thread(), runner.progress(f"Adding {name}"):
-                new = adding.add(state, name, model, design, strength, self_forecast, guess)
-        elif design is None and self_forecast is None and strength == "auto":
-            new = adding.replay(state, name, model, guess, runner)
-        else:
+        if replay and not (design is None and self_forecast is None and strength == "auto"):
             raise NewhypError(
                 "`replay=True` fits the model untilted. Leave out `design`, `strength` and "
                 "`self_forecast`, or leave out `replay`."
             )
-        self._state = new
+        with self._turn:
+            state, runner = self._state, self._runner
+            if replay:
+                new = adding.replay(state, name, model, guess, runner)
+            else:
+                with one_thread(), runner.progress(f"Adding {name}"):
+                    new = adding.add(state, name, model, design, strength, self_forecast, guess)
+            self._state = new
         return self
 
     def prune(self, below: float = 0.001) -> Self:
         """Drop the hypotheses whose weight is under `below`. The history keeps them."""
-        light = self.weights < check_number(below, "below", 0, 1)
-        self._state = updating.drop(self._state, list(light.index[light]), "prune")
+        with self._turn:
+            light = self.weights < check_number(below, "below", 0, 1)
+            self._state = updating.drop(self._state, list(light.index[light]), "prune")
         return self
 
     def remove(self, name: str) -> Self:
         """Drop a hypothesis. The history keeps it."""
-        self._state = updating.drop(self._state, [self._state.member(name).name], "remove")
+        with self._turn:
+            self._state = updating.drop(self._state, [self._state.member(name).name], "remove")
         return self
 
     @property
     def log_weights(self) -> pd.Series:
         """The log of each weight, which stays exact when the weight underflows."""
-        names = pd.Index(self._state.names, name="hypothesis")
-        return pd.Series(self._state.log_weights.copy(), names, name="log_weight")
+        state = self._state
+        names = pd.Index(state.names, name="hypothesis")
+        return pd.Series(state.log_weights.copy(), names, name="log_weight")
 
     @property
     def weights(self) -> pd.Series:
@@ -188,7 +195,8 @@ class Ensemble:
         return self._state.history
 
     def __getitem__(self, name: str) -> HypothesisView:
-        return HypothesisView(self._state.member(name), self._state)
+        state = self._state
+        return HypothesisView(state.member(name), state)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._state.names)
@@ -275,7 +283,7 @@ class Ensemble:
         Models are code, so `models` gives each hypothesis again, as it was first given.
         """
         ensemble = cls.__new__(cls)
-        ensemble._runner = Runner(executor, progressbar)
+        ensemble._runner, ensemble._turn = Runner(executor, progressbar), Turn()
         ensemble._state = storage.load(path, models)
         return ensemble
 

@@ -4,13 +4,13 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 
-from pymc_newhyp.errors import NewhypError
+from pymc_newhyp.errors import NewhypError, evaluating
 from pymc_newhyp.models.binding import MissingColumn, Table, assemble
 from pymc_newhyp.models.compiled import Compiled
 from pymc_newhyp.models.preparing import Preparation
@@ -21,7 +21,7 @@ from pymc_newhyp.rows import Rows, is_standardised, same_values
 
 @dataclass(frozen=True, eq=False)
 class Hypothesis:
-    """A model, with draws that you already have or a step that prepares its rows.
+    """A model, with draws that you already have, or more on how to read it and its rows.
 
     Parameters
     ----------
@@ -32,6 +32,9 @@ class Hypothesis:
     prepare : callable, optional
         ``prepare(batch)`` returns the values of `pm.Data` containers, by name: design matrices,
         codes, scaled columns. Containers that it leaves out take the column of the same name.
+    potentials : mapping, optional
+        From the name of a `pm.Potential` to "prior" or "likelihood", where its graph does not show
+        which it is. A prior is normalised, and a likelihood counts in the evidence.
 
     Examples
     --------
@@ -45,6 +48,7 @@ class Hypothesis:
     _: KW_ONLY
     idata: Any = None
     prepare: Callable[[Any], Mapping[str, Any]] | None = None
+    potentials: Mapping[str, Literal["prior", "likelihood"]] | None = None
 
 
 class Bound:
@@ -77,9 +81,14 @@ class Bound:
                 f"expected a pm.Model, a Bambi model or a Hypothesis, not a "
                 f"{type(self.model).__name__}."
             )
-        self.compiled = Compiled(self.model)
+        with evaluating("reading the model"):
+            self.compiled = Compiled(self.model, hypothesis.potentials)
         self.density, self.held = self.compiled.density, self.compiled.held
         self._preparation = Preparation(self.prepare, self.compiled, self._raw_outcomes)
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        """A model that has been read never changes, so copies of an ensemble share it."""
+        return self
 
     def _translate_bambi(self) -> None:
         from pymc_newhyp.models.bambi import translate
@@ -114,6 +123,8 @@ class Bound:
                 "`idata` must be a DataTree with a posterior group, as pm.sample's is."
             )
         posterior, values = self.idata["posterior"], []
+        if any(parameter.kind == "hidden" for parameter in self.density.prior.parameters):
+            return None
         for parameter in self.density.prior.parameters:
             draws = posterior.get(parameter.name)
             if draws is None or draws.shape[2:] != parameter.shape:

@@ -168,7 +168,7 @@ def _fit_prior(target: Target, tolerance: float, rng: np.random.Generator) -> Fi
             raise
         raise NewhypError(
             "its prior could not be normalised, and may be improper. Give every variable a proper "
-            "distribution, or start the ensemble with `weights=`."
+            f"distribution, or start the ensemble with `weights=`. In the attempt, {error}"
         ) from error
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -76,6 +77,8 @@ class _Buffer:
     def __init__(self, values: np.ndarray) -> None:
         self.values = values
         self.filled = len(values)
+        # Copies of an ensemble share their buffers, and may be updated in different threads.
+        self.lock = threading.Lock()
 
     def extended(self, length: int, new: np.ndarray) -> _Buffer:
         """A buffer that starts with the first `length` values of this one, and then `new`."""
@@ -120,10 +123,15 @@ class Store:
         for name, values in rows.columns.items():
             if self.count:
                 buffer, length = self.buffers[name]
-                buffers[name] = buffer.extended(length, values), length + len(values)
+                with buffer.lock:
+                    buffers[name] = buffer.extended(length, values), length + len(values)
             else:
                 buffers[name] = _Buffer(values), len(values)
         return Store(buffers, self.count + rows.count)
+
+    def head(self, count: int) -> Store:
+        """The first `count` rows, in the same memory."""
+        return Store({name: (buffer, count) for name, (buffer, _) in self.buffers.items()}, count)
 
     @cached_property
     def rows(self) -> Rows:

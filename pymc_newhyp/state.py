@@ -54,6 +54,8 @@ class Member:
         Why it cannot take new rows, if a container of its shares a name but not a meaning.
     borrowed
         Containers whose values the old hypotheses took, by name, as their inputs to its design.
+    baseline_se
+        The error of the earlier log scores that its weight leaves out or has forgotten.
     """
 
     name: str
@@ -66,6 +68,7 @@ class Member:
     ruled_out: str = ""
     clash: str = ""
     borrowed: tuple[str, ...] = ()
+    baseline_se: float = 0.0
 
     @property
     def by_rule(self) -> bool:
@@ -100,6 +103,8 @@ class State:
     seen: Store
     records: Store = field(default_factory=Store)
     step: int = -1
+    # The log of the mean prior probability of the starting hypotheses, removed ones included.
+    log_mean_prior: float = np.nan
     # The ledger of `witnessed` rows, if a step has handed it on.
     known_ledger: Ledger | None = None
 
@@ -134,7 +139,7 @@ class State:
     def weight_errors(self) -> np.ndarray:
         """The Monte Carlo standard error of each weight, from those of the log scores."""
         weights = self.weights
-        errors = np.array([member.posterior.log_score_se for member in self.members])
+        errors = np.array([np.hypot(m.posterior.log_score_se, m.baseline_se) for m in self.members])
         if self.settings.weights_given and not self.step:
             return np.zeros(len(weights))
         others = (weights @ (weights * errors**2) - (weights * errors) ** 2).clip(0)

@@ -5,10 +5,10 @@ import os
 import platform
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 from threadpoolctl import ThreadpoolController
 
@@ -22,9 +22,45 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def one_thread() -> Any:
+class _OneThread:
+    """The limit is on the whole process, so the last caller to leave, of any thread, lifts it."""
+
+    def __init__(self) -> None:
+        self.lock, self.callers = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.callers:
+                self.limit = _thread_pools().limit(limits=1, user_api="blas")
+            self.callers += 1
+
+    def __exit__(self, *error: Any) -> None:
+        with self.lock:
+            self.callers -= 1
+            if not self.callers:
+                self.limit.restore_original_limits()
+
+
+@cache
+def one_thread() -> _OneThread:
     """On our small matrices, more BLAS threads only wait for each other and change the rounding."""
-    return _thread_pools().limit(limits=1, user_api="blas")
+    return _OneThread()
+
+
+class Turn:
+    """A lock by which calls that change one object take turns. A deep copy has its own."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *error: Any) -> None:
+        self._lock.release()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Turn, ()
 
 
 @cache
@@ -43,6 +79,20 @@ def _on_worker(job: Callable[[], Any]) -> Any:
         return job()
 
 
+@contextmanager
+def _on_executor() -> Iterator[None]:
+    """Each executor has errors of its own for a worker that has died or cannot be reached."""
+    try:
+        yield
+    except NewhypError:
+        raise
+    except Exception as error:
+        raise NewhypError(
+            f"the executor did not finish its job: {error!r}. Nothing has changed. If a worker "
+            "died, check its memory and its log, and call again once the executor is running."
+        ) from error
+
+
 @dataclass(frozen=True)
 class Runner:
     executor: Any = None
@@ -52,6 +102,9 @@ class Runner:
         usable = hasattr(self.executor, "submit") and not isinstance(self.executor, type)
         if self.executor is not None and not usable:
             raise NewhypError("`executor` must be a concurrent.futures.Executor or a Dask Client.")
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
 
     def run[T](self, title: str, jobs: Mapping[str, Callable[[], T]]) -> list[T]:
         """The result of each job, in order. An error names the hypothesis whose job raised it."""
@@ -63,9 +116,10 @@ class Runner:
                     dask = hasattr(self.executor, "get_executor")
                     executor = self.executor.get_executor(pure=False) if dask else self.executor
                     for name, job in jobs.items():
-                        futures[name] = executor.submit(_on_worker, job)
+                        with about(name), _on_executor():
+                            futures[name] = executor.submit(_on_worker, job)
                 for name, job in jobs.items():
-                    with about(name):
+                    with about(name), _on_executor() if futures else nullcontext():
                         results.append(futures[name].result() if futures else job())
                     advance()
             finally:

@@ -71,7 +71,7 @@ def test_a_lost_job_changes_nothing(monkeypatch):
     lost.set_exception(ConnectionError("lost"))
     with ThreadPoolExecutor(1) as pool:
         ens = pair(executor=pool)
-        with monkeypatch.context() as patch, refused(ens, "lost", ConnectionError):
+        with monkeypatch.context() as patch, refused(ens, "'flat'.*executor.*lost"):
             patch.setattr(pool, "submit", lambda *job: lost)
             ens.update(THIRD)
         pd.testing.assert_frame_equal(ens.update(SECOND).history, pair().update(SECOND).history)

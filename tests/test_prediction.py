@@ -145,7 +145,8 @@ def test_forgetting_follows_its_recursion():
     ensemble, log_odds = two_regimes(0.9), 0.0
     for batch in np.split(table(12)["y"].to_numpy(), [1, 5]):
         ensemble.update({"y": batch})
-        log_odds = 0.9 ** len(batch) * log_odds + np.sum(batch - 0.5)
+        for y in batch:
+            log_odds = 0.9 * log_odds + y - 0.5
     assert ensemble.log_weights.diff()["high"] == pytest.approx(log_odds)
 
 

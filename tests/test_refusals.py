@@ -91,9 +91,9 @@ def test_a_baked_model_is_scored_on_its_own_rows_once():
         (counts, "mass"),
         (lambda: line(COUNTS.assign(y=np.log1p(COUNTS["y"]))), "different outcomes.*LogNormal"),
         (lambda: line(COUNTS[:9]), "9 rows against 40"),
-        (lambda: outcome_of(lambda s: pm.Normal("y", 0, s, observed=[1, np.nan])), "missing"),
-        (lambda: with_potential("censoring"), "'censoring_prior' or"),
-        (lambda: with_potential("priority"), "'priority_prior' or"),
+        (lambda: outcome_of(lambda s: pm.Normal("y", 0, s, observed=[1, np.nan])), "1 rows"),
+        (lambda: with_potential("censoring"), "potentials={'censoring'"),
+        (lambda: with_potential("priority"), "potentials={'priority'"),
         (lambda: "y ~ x", "pm.Model"),
     ],
 )

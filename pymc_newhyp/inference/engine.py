@@ -20,9 +20,9 @@ from pymc_newhyp.inference import (
     importance,
     modes,
     population,
-    rounding,
     scouts,
     settling,
+    soundness,
     tempering,
 )
 from pymc_newhyp.inference.fit import Fit, resample
@@ -178,7 +178,8 @@ def _draw_afresh(
             old, start = None, lambda: importance.laplace(peak).draw(PARTICLES, rng)
         fit = _one_mode(target, peak, old, start, guides, tolerance, rng)
     if fit.chains:
-        rounding.check(fit, target, rng)
+        soundness.check_rounding(fit, target, rng)
+    soundness.check_defined(fit, target)
     fit = replace(
         fit,
         looked_at=max(target.information, 1e-9),

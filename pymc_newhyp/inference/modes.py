@@ -25,6 +25,9 @@ HIGH_GROUND = 30.0
 MAX_LANDMARKS = 256
 MANY_CLIMBS = 64
 LOUDER = 1e4
+# Lines from a peak, and distances along them in its standard deviations.
+RAYS, RADII = 32, 2.0 ** np.arange(1, 8)
+RISING_STARTS, MAX_SIZE_FOR_RAYS = 6, 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,10 +143,10 @@ def survey(target: Target, leads: np.ndarray, rng: np.random.Generator) -> Lands
     )
     if not target.density.hierarchy.funnel:
         louder = Target(target.density).times(cheap.blocks, LOUDER)
-        return _explore(target, cheap, starts, louder)
+        return _explore(target, cheap, starts, louder, rng)
     # The neck of a funnel is as high as one likes, and is no mode.
     warp = Warp(target.density.hierarchy)
-    offsets = _explore(warp.of(target), warp.of(cheap), warp.forward(starts), None)
+    offsets = _explore(warp.of(target), warp.of(cheap), warp.forward(starts), None, rng)
     peaks = [peak for peak in offsets.peaks if peak.converged]
     landmarks = warp.backward(offsets.landmarks)
     if not peaks:
@@ -176,7 +179,11 @@ def more_peaks(target: Target, leads: np.ndarray, rng: np.random.Generator) -> n
 
 
 def _explore(
-    target: LogDensity, cheap: LogDensity, starts: np.ndarray, louder: LogDensity | None
+    target: LogDensity,
+    cheap: LogDensity,
+    starts: np.ndarray,
+    louder: LogDensity | None,
+    rng: np.random.Generator,
 ) -> Landscape:
     """Climb `cheap`, which stands in for the target. In `louder`, the rows drown the prior."""
     size, trail = starts.shape[1], list[np.ndarray]()
@@ -190,10 +197,11 @@ def _explore(
     ends = [peak for peak in ends if peak.converged or (peak.stalled and stalls_count)] or ends[:1]
     peaks, reached_best = _distinct(cheap, ends)
     far = starts[:0] if louder is None else _where_rows_lead(louder, peaks[0])
-    if len(far):
-        more = climb(cheap, far, 0.1 * np.eye(size)[None], trail=trail)
-        if more and (more[0].converged or (stalls_count and _matters(cheap, more[0], peaks[0]))):
-            peaks, _ = _distinct(cheap, sorted(peaks + more, key=lambda peak: -peak.value))
+    if len(others := np.vstack([far, _beyond_bends(cheap, peaks[0], rng)])):
+        more = climb(cheap, others, np.tile(peaks[0].factor, (len(others), 1, 1)), trail=trail)
+        more = [peak for peak in more if peak.converged or (peak.stalled and stalls_count)]
+        known, peaks = peaks, _distinct(cheap, sorted(peaks + more, key=lambda p: -p.value))[0]
+        peaks = [p for p in peaks if p in known or p.converged or _matters(cheap, p, known[0])]
     if cheap is not target:
         points, factors = zip(*((peak.point, peak.factor) for peak in peaks), strict=True)
         polished = climb(target, np.array(points), np.array(factors))
@@ -214,6 +222,28 @@ def _explore(
     # Where most climbs end elsewhere, a higher peak may have been missed by all of them.
     rough = rivals or reached_best < len(ends) / 2
     return Landscape(peaks, rough, landmarks, [*(peak.point for peak in others), *far])
+
+
+def _beyond_bends(target: LogDensity, peak: Peak, rng: np.random.Generator) -> np.ndarray:
+    """Starts around a peak, if the density does not fall ever faster on every line from it.
+
+    Climbs from a vague prior all arrive from afar, and may all take the same way in.
+    """
+    size = len(peak.point)
+    if size > MAX_SIZE_FOR_RAYS:
+        return np.empty((0, size))
+    directions = rng.standard_normal((RAYS, size))
+    directions /= np.abs(directions).max(axis=1, keepdims=True)
+    points = peak.point + RADII[:, None, None] * (directions @ peak.factor.T)
+    heights = target.log_density(np.concatenate(points)).reshape(len(RADII), RAYS)
+    with np.errstate(invalid="ignore"):
+        slopes = np.diff(heights, axis=0, prepend=peak.value) / np.diff(RADII, prepend=0)[:, None]
+        if not np.any(np.diff(slopes, axis=0) > 0.01):
+            return np.empty((0, size))
+    # The highest at each distance, and those from which the ground rises or falls least.
+    highest = points[np.arange(len(RADII)), heights.argmax(axis=1)]
+    rising = np.argsort(-np.nan_to_num(slopes, nan=-np.inf), axis=None)[:RISING_STARTS]
+    return np.vstack([highest[1:], np.concatenate(points)[rising]])
 
 
 def _matters(target: LogDensity, end: Peak, best: Peak) -> bool:

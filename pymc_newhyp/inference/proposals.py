@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg, special
 
+from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.inference.fit import effective_size, log_mean_exp
 
 DEGREES_OF_FREEDOM = (3.0, 5.0, 8.0, 14.0, 30.0, 100.0, 1000.0)
@@ -102,11 +103,14 @@ def _log_sum(components: np.ndarray) -> np.ndarray:
 def moments(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     mean = weights @ points
     centred = (points - mean) * np.sqrt(weights)[:, None]
-    return mean, centred.T @ centred
+    with np.errstate(over="ignore", invalid="ignore"):
+        return mean, centred.T @ centred
 
 
 def square_root(covariance: np.ndarray) -> np.ndarray:
     """A Cholesky factor that exists even if the draws lie in a subspace."""
+    if not np.isfinite(covariance).all():
+        raise NewhypError("its draws run off to infinity. Give every variable a proper prior.")
     scales = np.sqrt(np.maximum(np.diag(covariance), 1e-200))
     correlation = covariance / scales / scales[:, None] + 1e-13 * len(scales) * np.eye(len(scales))
     return scales[:, None] * np.linalg.cholesky(correlation)
@@ -128,7 +132,9 @@ def from_scores(points: np.ndarray, gradients: np.ndarray) -> Proposal:
     weights = np.full(len(points), 1 / len(points))
     rough = from_moments(points, weights)
     factor = rough.factors[0]
-    _, curvature = moments(np.nan_to_num(gradients, posinf=0, neginf=0) @ factor, weights)
+    with np.errstate(all="ignore"):
+        slopes = np.nan_to_num(gradients @ factor, posinf=0, neginf=0).clip(-1e100, 1e100)
+    _, curvature = moments(slopes, weights)
     if len(points) < 2 * points.shape[1]:
         values, vectors = np.diag(curvature), np.eye(len(factor))
     else:

@@ -435,6 +435,19 @@ def _refuse_unsupported(model: bambi.Model) -> None:
 
 
 def _refuse_broken_priors(model: bambi.Model) -> None:
+    levels = model.response_term.levels
+    if (threshold := model.marginal_parameters.get("threshold")) and levels:
+        sizes = {
+            np.size(value) for _, value in _numeric_arguments(threshold.prior) if np.ndim(value)
+        }
+        used = {levels[code] for code in np.unique(model.response_term.data)}
+        if sizes - {len(levels) - 1}:
+            raise NewhypError(
+                f"The response has {len(levels)} levels, but the prior of 'threshold' is not for "
+                f"{len(levels) - 1} thresholds. Bambi sizes it by the levels that have rows, and "
+                f"{[x for x in levels if x not in used]} have none. Drop those levels with "
+                "`.cat.remove_unused_categories()`, or give that prior yourself with priors=."
+            )
     terms = [t for part in model.conditional_parameters.values() for t in part.terms.values()]
     for owner in [*model.marginal_parameters.values(), *terms]:
         for keyword, value in _numeric_arguments(owner.prior):

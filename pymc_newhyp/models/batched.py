@@ -95,6 +95,8 @@ def _split(op: Op, node: Apply) -> Kernel | None:
 def _index(op: Any, node: Apply) -> Kernel | None:
     """Any indexing, by way of the flat positions that it picks."""
     writes = hasattr(op, "set_instead_of_inc")
+    if not writes and not _same_for_all(node, 1):
+        return _gather(op, node)
     if not _same_for_all(node, 1 + writes) or getattr(op, "ignore_duplicates", False):
         return None
 
@@ -119,6 +121,24 @@ def _index(op: Any, node: Apply) -> Kernel | None:
         return result.reshape(draws, *shape)
 
     return write if writes else read
+
+
+def _gather(op: Any, node: Apply) -> Kernel | None:
+    """Whole-number indices on the leading axes that differ by draw, as discrete parameters give."""
+    if tuple(op.idx_list) != tuple(range(len(node.inputs) - 1)) or not all(
+        "int" in x.dtype for x in node.inputs[1:]
+    ):
+        return None
+
+    def gather(x: np.ndarray, *indices: np.ndarray) -> np.ndarray:
+        depth = max(index.ndim for index in indices)
+        padded = [
+            np.expand_dims(index, tuple(range(1, 1 + depth - index.ndim)))
+            for index in (np.arange(len(x)), *indices)
+        ]
+        return x[tuple(padded)]
+
+    return gather
 
 
 @_over_draws.register(Dot)

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-import pytensor.tensor as pt
 from pymc.distributions.censored import CensoredRV
-from pymc.distributions.custom import CustomDistRV
-from pymc.distributions.mixture import _HurdleRV
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
+from pymc.distributions.distribution import DiracDeltaRV
+from pytensor.compile.ops import FromFunctionOp
 from pytensor.graph import Constant, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.scalar import basic as scalar
@@ -18,17 +19,17 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
-from pymc_newhyp.errors import NewhypError
+from pymc_newhyp.errors import EvaluationError, NewhypError
 from pymc_newhyp.models.graphs import op_of, reads
 from pymc_newhyp.models.structure import Structure
 from pymc_newhyp.rows import Rows
 
 ROW_BY_ROW = Elemwise | DimShuffle | Join | RandomVariable
-# What NumPy and PyTensor raise when arrays of two lengths meet.
-SHAPE_ERRORS = (ValueError, IndexError, AssertionError)
+# How far apart two log densities may be, relative to their size, and still count as equal.
+ROUNDING, SOLVER_ERROR = 1e-8, 1e-3
 
 
-def rows_are_independent(pointwise: Callable[[Rows], np.ndarray], rows: Rows) -> bool:
+def rows_are_independent(pointwise: Callable[[Rows], np.ndarray], rows: Rows, noise: float) -> bool:
     """Whether a few of the rows, in another order, have the likelihood they have among all."""
     last = rows.count - 1
     # Two samples with no row in common, so that a minimum or a maximum is missing from one.
@@ -36,11 +37,12 @@ def rows_are_independent(pointwise: Callable[[Rows], np.ndarray], rows: Rows) ->
     try:
         whole = pointwise(rows)
         parts = [(index, pointwise(rows.take(index))) for index in (few, np.zeros(1, int))]
-    except SHAPE_ERRORS:
+    except EvaluationError:
+        # Arrays of two lengths have met.
         return False
     return whole.shape[1] == rows.count and all(
         part.shape[1] == len(index)
-        and agree(whole[:, index], part)
+        and agree(whole[:, index], part, noise)
         and np.isfinite(part[np.isfinite(whole[:, index])]).all()
         for index, part in parts
     )
@@ -66,20 +68,25 @@ def values_cannot_mix_rows(structure: Structure) -> bool:
     return True
 
 
-def agree(first: np.ndarray, second: np.ndarray) -> bool:
+def agree(first: np.ndarray, second: np.ndarray, noise: float = ROUNDING) -> bool:
     """Whether two log densities are equal wherever both are finite."""
     both = np.isfinite(first) & np.isfinite(second)
-    return bool(np.all(np.abs(first[both] - second[both]) <= 1e-8 * (1 + np.abs(first[both]))))
+    return bool(np.all(np.abs(first[both] - second[both]) <= noise * (1 + np.abs(first[both]))))
 
 
 def own_rows_reason(structure: Structure) -> str | None:
     """Why the form of a model ties it to the rows it holds, if it does."""
+    if structure.imputed:
+        return (
+            f"PyMC imputes values of {structure.imputed[0]!r} in the rows it holds. Drop rows with "
+            "a missing outcome, and fill in missing covariates before the model is built."
+        )
     if structure.joint:
         return (
             f"the likelihood of {structure.joint[0]!r} is not one factor for each row (as with an "
-            "observed random walk or AR process, a single number, or outcomes of unequal "
-            "lengths). Give each outcome one entry a row, with lagged columns for a time series "
-            "and pm.Censored for censoring."
+            "observed random walk or AR process, a single number, a marginalised variable, or "
+            "outcomes of unequal lengths). Give each outcome one entry a row, with lagged columns "
+            "for a time series, pm.Mixture for a latent class and pm.Censored for censoring."
         )
     if structure.read_by_prior:
         return latent_reason(structure) or (
@@ -127,6 +134,8 @@ def dependence_reason(structure: Structure) -> str:
         "the likelihood of a row depends on which rows share its batch, as with `x - x.mean()` "
         f"on a container (it reads {structure.containers}). Centre and scale with fixed numbers, "
         "and pass lags as columns."
+        + " If it calls a solver, tighten that solver's tolerance."
+        * has_solver(structure)
     )
 
 
@@ -203,19 +212,22 @@ def _hsgp_position(variable: Variable) -> tuple[Variable, Variable] | None:
     return None
 
 
-def point_masses(structure: Structure) -> dict[str, Variable]:
-    """For each continuous outcome with point masses, the rows that fall on one."""
-    masses = {}
-    for outcome, distribution in zip(structure.outcomes, structure.distributions, strict=True):
-        op, value = op_of(distribution), structure.inputs[outcome.column]
-        if outcome.discrete or structure.joint:
-            continue
-        if isinstance(op, CensoredRV):
-            lower, upper = distribution.owner.inputs[-2:]
-            masses[outcome.column] = pt.eq(value, lower) | pt.eq(value, upper)
-        elif isinstance(op, _HurdleRV):
-            masses[outcome.column] = pt.eq(value, 0)
-    return masses
+def may_have_point_masses(structure: Structure) -> bool:
+    """Whether the likelihood has anything in it but the library's plain distributions."""
+    return bool(structure.likelihood_potentials) or any(
+        isinstance(op, CustomDistRV | CustomSymbolicDistRV | CensoredRV | DiracDeltaRV)
+        or (isinstance(op, RandomVariable) and _is_foreign(op))
+        for op in map(op_of, reads(structure.distributions))
+    )
+
+
+def _is_foreign(op: Any) -> bool:
+    return isinstance(op, FromFunctionOp) or not op.__module__.startswith(("pymc.", "pytensor."))
+
+
+def has_solver(structure: Structure) -> bool:
+    """Whether rows go through code that we cannot see, whose last digits may vary by batch."""
+    return any(x.owner and _is_foreign(x.owner.op) for x in reads([structure.log_likelihood]))
 
 
 def undrawable_reason(structure: Structure) -> str | None:

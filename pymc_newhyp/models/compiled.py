@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -14,7 +15,8 @@ from pymc_newhyp.models.binding import read_held
 from pymc_newhyp.models.density import Density
 from pymc_newhyp.models.drawing import Drawer
 from pymc_newhyp.models.graphs import reads
-from pymc_newhyp.models.labels import possible_labels
+from pymc_newhyp.models.labels import Labels, possible_labels
+from pymc_newhyp.models.point_masses import are_masses
 from pymc_newhyp.models.program import Program
 from pymc_newhyp.models.structure import Structure
 from pymc_newhyp.rows import Rows
@@ -34,24 +36,35 @@ class Compiled:
     own_rows_only: str | None
     _unsorted: Density
 
-    def __init__(self, model: pm.Model) -> None:
-        self._read(Structure(model))
-        if self.held.count and not self.own_rows_only:
+    def __init__(self, model: pm.Model, potentials: Any = None) -> None:
+        self._read(Structure(model, potentials))
+        if self.held.count and self.own_rows_only:
+            self._at_probes(self.held)
+        elif self.held.count:
             self._check_ranges(self.held)
-            if not checks.rows_are_independent(self._at_probes, self.held):
+            if not checks.rows_are_independent(self._at_probes, self.held, self._noise):
                 if fixed := self._containers_not_per_row():
-                    self._read(Structure(model, fixed))
+                    self._read(Structure(model, potentials, fixed))
                 else:
+                    self._at_probes(self.held)
                     self.own_rows_only = checks.dependence_reason(self.structure)
         if self.own_rows_only:
             checks.refuse_discrete_latents(self.structure)
-        self._labels = possible_labels(self.structure)
-        if not self._labels_hold(self.held):
-            self._labels = None
+        options = possible_labels(self.structure)
+        self._labels = next((x for x in options if self._labels_hold(x, self.held)), None)
         self.density = self._unsorted
         if self._labels or self.own_rows_only:
             self.density = Density(self.structure, not self.own_rows_only, self._labels)
         self._programs: dict[tuple[str, ...], Program] = {}
+
+    def __getstate__(self) -> tuple[Density, str | None]:
+        """A density is pickled apart, so everything else is read again from its graphs."""
+        return self.density, self.own_rows_only
+
+    def __setstate__(self, state: tuple[Density, str | None]) -> None:
+        self._read(state[0].structure)
+        self.density, self.own_rows_only = state
+        self._labels, self._programs = self.density.labels, {}
 
     def _read(self, structure: Structure) -> None:
         self.structure, self.outcomes = structure, structure.outcomes
@@ -66,34 +79,39 @@ class Compiled:
         if density.prior.discrete:
             points[np.isinf(density.prior.log_density(points))] = points[0]
         self._probes = points
+        self._noise = checks.SOLVER_ERROR if checks.has_solver(structure) else checks.ROUNDING
         self._ranges = [
             (found, density.program([found.value, found.limit]))
             for found in checks.ranges(structure)
         ]
 
     def _at_probes(self, rows: Rows, whole: Mapping[str, np.ndarray] | None = None) -> np.ndarray:
-        density = self._unsorted
-        return density.run(density.row_program, self._probes, rows.with_columns(whole or {}))[0]
+        """The log likelihood of each row. Raises only if it is defined at no probe."""
+        density, rows = self._unsorted, rows.with_columns(whole or {})
+        values = density.run_where_defined(density.row_program, self._probes, rows)
+        if np.isnan(values).all():
+            density.run(density.row_program, self._probes[-1:], rows)
+        return values
 
     def _containers_not_per_row(self) -> tuple[str, ...]:
         """Containers that only happen to have as many entries as there are rows."""
         inputs = self.inputs
         for names in [*combinations(inputs, 1), *combinations(inputs[:12], 2)]:
             whole = self.held.only(names).columns
-            if checks.rows_are_independent(partial(self._at_probes, whole=whole), self.held):
+            if checks.rows_are_independent(
+                partial(self._at_probes, whole=whole), self.held, self._noise
+            ):
                 return names
         return ()
 
-    def _labels_hold(self, rows: Rows) -> bool:
-        if self._labels is None:
-            return True
+    def _labels_hold(self, labels: Labels, rows: Rows) -> bool:
         density, rng = self._unsorted, np.random.default_rng(0)
 
         def log_density(values: list[np.ndarray]) -> np.ndarray:
             points = density.prior.to_points(values, len(self._probes), rng)
             return density.prior.log_density(points) + density.pointwise(points, rows).sum(axis=1)
 
-        return self._labels.hold(log_density, density.prior.to_natural(self._probes))
+        return labels.hold(log_density, density.prior.to_natural(self._probes))
 
     def _check_ranges(self, rows: Rows) -> None:
         for found, program in self._ranges:
@@ -114,10 +132,10 @@ class Compiled:
             if earlier.count > 3 and self._is_plain:
                 return
             rows = Rows.join([earlier.take(slice(3)), rows])
-        if not checks.rows_are_independent(self._at_probes, rows):
+        if not checks.rows_are_independent(self._at_probes, rows, self._noise):
             reason = checks.dependence_reason(self.structure)
             raise NewhypError(f"it cannot take new rows, because {reason}")
-        if not self._labels_hold(rows):
+        if self._labels and not self._labels_hold(self._labels, rows):
             raise NewhypError(
                 "its mixture components were interchangeable on the rows it was built on, but are "
                 "not on these. Build it on rows that tell them apart, or put them in order."
@@ -145,15 +163,27 @@ class Compiled:
         return {name: v[0] for name, v in zip(self.structure.derived, values, strict=True)}
 
     @cached_property
-    def _masses(self) -> dict[str, Program]:
-        masses = checks.point_masses(self.structure)
-        return {column: self._unsorted.program([mass]) for column, mass in masses.items()}
+    def _may_have_masses(self) -> bool:
+        return checks.may_have_point_masses(self.structure)
 
     def is_mass(self, column: str, rows: Rows | None) -> np.ndarray | bool:
-        """Whether an outcome's likelihood is a probability, and not a density, at each row."""
-        if rows and column in self._masses:
-            return self._unsorted.run(self._masses[column], self._probes[:1], rows)[0][0]
-        return self.structure.columns[column].whole
+        """Whether an outcome's likelihood is a probability, and not a density, at each row.
+
+        A likelihood that does not split into rows says whether it is so at any.
+        """
+        spec = self.structure.columns[column]
+        if spec.whole or not (rows and rows.count and self._may_have_masses):
+            return spec.whole
+        values, found = rows.columns[column], []
+        for entry in np.ndindex(spec.row_shape):
+
+            def score(moved: np.ndarray, where: Any = (slice(None), *entry)) -> np.ndarray:
+                changed = values.copy()
+                changed[where] = moved
+                return self._unsorted.pointwise(self._probes, rows.with_columns({column: changed}))
+
+            found.append(are_masses(score, values[:, *entry]))
+        return bool(np.any(found)) if self.structure.joint else np.any(found, axis=0)
 
     @cached_property
     def _drawers(self) -> list[Drawer]:
@@ -183,7 +213,7 @@ class Compiled:
                     f"it cannot draw a forecast, because {outcome.name!r} has no random method. "
                     "Give pm.CustomDist a `random=` or a `dist=`."
                 ) from error
-            except ValueError as error:
+            except (ValueError, TypeError) as error:
                 raise NewhypError(
                     f"its parameters are not valid for drawing {outcome.name!r} at these rows "
                     f"({error}). Check the rows, or use less vague priors."
@@ -195,7 +225,9 @@ class Compiled:
     @cached_property
     def _named(self) -> dict[str, Variable]:
         structure = self.structure
-        return {p.name: p.value for p in structure.parameters} | structure.deterministics
+        return {
+            p.name: p.value for p in structure.parameters if p.kind != "hidden"
+        } | structure.deterministics
 
     @property
     def variable_names(self) -> list[str]:

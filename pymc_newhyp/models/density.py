@@ -1,19 +1,19 @@
 """One model's log densities, as array functions of parameter points and rows."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, Self
 
 import cloudpickle
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
-from pytensor.gradient import NullTypeGradError
 from pytensor.graph import Variable
 
-from pymc_newhyp.errors import NewhypError
+from pymc_newhyp.errors import NewhypError, evaluating
 from pymc_newhyp.models.hierarchy import Hierarchy
-from pymc_newhyp.models.labels import Labels, SortedPrior
+from pymc_newhyp.models.labels import Labels, SortedPrior, component_log_densities
 from pymc_newhyp.models.prior import Prior
 from pymc_newhyp.models.program import Program
 from pymc_newhyp.models.stability import stabilise, with_gamma_ratios
@@ -39,6 +39,9 @@ class Density:
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, (self._pickled,)
 
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
     @cached_property
     def _pickled(self) -> bytes:
         return cloudpickle.dumps((self.structure, self.separable, self.labels))
@@ -53,6 +56,11 @@ class Density:
 
     def run(self, program: Program, points: np.ndarray, rows: Rows) -> list[np.ndarray]:
         return program(len(points), self.prior.split(points), self.structure.values(rows))
+
+    def run_where_defined(self, program: Program, points: np.ndarray, rows: Rows) -> np.ndarray:
+        """The one output of a program, which has an entry for each row."""
+        inputs = self.prior.split(points), self.structure.values(rows)
+        return program.where_defined(len(points), *inputs, [(rows.count,)])[0]
 
     def _chunks(self, draws: int, rows: Rows) -> Iterator[tuple[slice, slice, Rows]]:
         width = max(ROWS_AT_ONCE, CHUNK // max(draws, 1)) if self.separable else rows.count
@@ -73,11 +81,17 @@ class Density:
     def row_program(self) -> Program:
         return self.program([self._graph])
 
+    @cached_property
+    def components(self) -> Program | None:
+        """For a mixture, the weighted log density of each row under each component."""
+        graph = component_log_densities(self.structure)
+        return None if graph is None else self.program(stabilise([graph]))
+
     def pointwise(self, points: np.ndarray, rows: Rows) -> np.ndarray:
         """The log likelihood of each row at each point, of shape (draws, rows)."""
         result = np.empty((len(points), rows.count))
         for down, across, part in self._chunks(len(points), rows):
-            (result[down, across],) = self.run(self.row_program, points[down], part)
+            result[down, across] = self.run_where_defined(self.row_program, points[down], part)
         result[np.isnan(result)] = -np.inf
         return result
 
@@ -86,7 +100,8 @@ class Density:
         total, weights = np.zeros(len(points)), block.row_weights
         with np.errstate(all="ignore"):
             for down, across, part in self._chunks(len(points), block.rows):
-                total[down] += self.run(self.row_program, points[down], part)[0] @ weights[across]
+                values = self.run_where_defined(self.row_program, points[down], part)
+                total[down] += values @ weights[across]
         if np.count_nonzero(total == np.inf) > len(total) / 10 > 1:
             raise NewhypError(
                 "its density is infinite at one of the outcomes, such as a zero under a Gamma or "
@@ -104,13 +119,18 @@ class Density:
             slopes = pytensor.grad(total, free, disconnected_inputs="ignore")
             return Program(stabilise([total, *slopes]), free, fixed)
 
-        try:
-            return (
-                differentiate(self.prior.log_density_graph, []),
-                differentiate((weights * self._graph).sum(), [*self.structure.arguments, weights]),
-            )
-        except (NotImplementedError, NullTypeGradError):
-            return None
+        # Any operation may lack a gradient, or have one that we cannot run.
+        with suppress(NewhypError), evaluating("differentiating its graph"):
+            arguments = [*self.structure.arguments, weights]
+            of_rows = differentiate((weights * self._graph).sum(), arguments)
+            of_prior = differentiate(self.prior.log_density_graph, [])
+            points = self.prior.split(np.random.default_rng(0).normal(0, 0.3, (1, self.prior.size)))
+            of_prior(1, points)
+            held = self.structure.held
+            if held.count:
+                of_rows(1, points, [*self.structure.values(held), np.ones(held.count)])
+            return of_prior, of_rows
+        return None
 
     @property
     def smooth(self) -> bool:
@@ -124,10 +144,11 @@ class Density:
         assert self._gradients is not None
         of_prior, of_rows = self._gradients
         total, slopes = np.zeros(len(points)), np.zeros(points.shape)
+        shapes = [(), *(parameter.free_shape for parameter in self.prior.parameters)]
 
         def add(program: Program, chosen: Any, fixed: list[Any]) -> None:
             some = points[chosen]
-            value, *parts = program(len(some), self.prior.split(some), fixed)
+            value, *parts = program.where_defined(len(some), self.prior.split(some), fixed, shapes)
             total[chosen] += value
             slopes[chosen] += self.prior.flatten(parts, len(some))
 

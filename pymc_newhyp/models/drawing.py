@@ -8,8 +8,8 @@ from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
-from pymc_newhyp.models.graphs import rebuild
-from pymc_newhyp.models.kernels import link
+from pymc_newhyp.models.graphs import op_of, rebuild
+from pymc_newhyp.models.kernels import draw_from, link
 from pymc_newhyp.models.program import Program
 
 
@@ -23,14 +23,17 @@ class Drawer:
     def __init__(
         self, variable: Variable, batched: Sequence[Variable], fixed: Sequence[Variable] = ()
     ) -> None:
-        self.op, self.dtype = variable.owner.op, variable.dtype
+        self.op, self.dtype = op_of(variable), variable.dtype
+        self.random = bool(_generators([variable]))
         # Only PyTensor's own distributions are sure to broadcast over their parameters.
         self.at_once = (
             isinstance(self.op, RandomVariable)
             and self.op.rng_fn.__module__.startswith("pytensor.")
             and not _generators(self.op.dist_params(variable.owner))
         )
-        if self.at_once:
+        if not self.random:
+            self.formula = Program([variable], batched, fixed)
+        elif self.at_once:
             self.parameters = Program(self.op.dist_params(variable.owner), batched, fixed)
         else:
             shared = _generators([variable])
@@ -47,6 +50,8 @@ class Drawer:
         rng: np.random.Generator,
     ) -> np.ndarray:
         """An array of `shape`, with draws on its first axis."""
+        if not self.random:
+            return np.array(self.formula(shape[0], batched, fixed)[0], self.dtype)
         with np.errstate(all="ignore"):
             if self.at_once:
                 return self._all_at_once(shape, self.parameters(shape[0], batched, fixed), rng)
@@ -65,4 +70,4 @@ class Drawer:
             np.expand_dims(values, tuple(range(1, 1 + len(size) + core - values.ndim)))
             for values, core in zip(parameters, self.op.ndims_params, strict=True)
         ]
-        return np.asarray(self.op.rng_fn(rng, *aligned, size), self.dtype)
+        return np.asarray(draw_from(self.op, rng, aligned, size), self.dtype)

@@ -7,9 +7,11 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue
+from pytensor.compile import SharedVariable
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor import TensorType
 from pytensor.tensor.basic import MakeVector, ScalarFromTensor
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import All
@@ -33,7 +35,7 @@ def rebuild(
     new = dict(swaps)
     for node in toposort(outputs, blockers=list(swaps)):
         inputs = [new.get(x, x) for x in node.inputs]
-        if inline and isinstance(node.op, OpFromGraph):
+        if isinstance(node.op, OpFromGraph) and (inline or _is_retyped(node, inputs)):
             inner = dict(zip(node.op.inner_inputs, inputs, strict=True))
             results = rebuild(node.op.inner_outputs, inner, inline=True)
         elif inputs != list(node.inputs) or not isinstance(node, Apply):
@@ -44,6 +46,21 @@ def rebuild(
         for old, result in zip(node.outputs, results, strict=True):
             new.setdefault(old, result)
     return [new.get(output, output) for output in outputs]
+
+
+def held_values(graphs: Sequence[Variable]) -> dict[Variable, Variable]:
+    """A constant for each container that `graphs` read."""
+    return {
+        x: pt.constant(x.get_value(), name=x.name)
+        for x in reads(graphs)
+        if isinstance(x, SharedVariable) and isinstance(x.type, TensorType)
+    }
+
+
+def _is_retyped(node: Apply, inputs: Sequence[Variable]) -> bool:
+    """An inner graph takes only the dtypes that it was built for."""
+    pairs = zip(node.inputs, inputs, strict=True)
+    return any(getattr(old, "dtype", None) != getattr(new, "dtype", None) for old, new in pairs)
 
 
 def log_density(distribution: Variable, value: Variable) -> Variable:

@@ -13,7 +13,8 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from pymc_newhyp.models.graphs import op_of, reads, rebuild
-from pymc_newhyp.models.prior import Parameter, Prior
+from pymc_newhyp.models.parameters import Parameter
+from pymc_newhyp.models.prior import Prior
 from pymc_newhyp.models.program import Program
 from pymc_newhyp.models.stability import stabilise
 
@@ -23,6 +24,8 @@ SMALL_VARIABLE = 10
 
 def _location_and_scale(parameter: Parameter) -> tuple[Variable, Variable] | None:
     op, node = op_of(parameter.distribution), parameter.distribution.owner
+    if parameter.kind == "joint":
+        return None
     if isinstance(op, pm.ZeroSumNormal) and not parameter.cuts_support:
         return pt.constant(0.0), op.dist_params(node)[0]
     if parameter.transform is None and isinstance(op, LOCATION_SCALE):

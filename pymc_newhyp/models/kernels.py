@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import Apply, Constant, FunctionGraph, Op
+from pytensor.ifelse import IfElse
 from pytensor.scalar import basic as scalar
 from pytensor.scalar.math import Log1mexp, Softplus
 from pytensor.tensor import TensorType
@@ -98,11 +99,29 @@ def _inner_graph(op: OpFromGraph, node: Apply) -> Kernel:
     return lambda *inputs: inner(*inputs)[0]
 
 
+@kernel.register(IfElse)
+def _branch(op: IfElse, node: Apply) -> Kernel:
+    def choose(condition: Any, *branches: Any) -> Any:
+        chosen = branches[: op.n_outs] if condition else branches[op.n_outs :]
+        return chosen if op.n_outs > 1 else chosen[0]
+
+    return choose
+
+
+def draw_from(op: RandomVariable, rng: np.random.Generator, parameters: Any, size: Any) -> Any:
+    try:
+        return op.rng_fn(rng, *parameters, size)
+    except TypeError:
+        # PyMC lets a number of trials be a float, and NumPy does not.
+        whole = [x if np.any(np.mod(x, 1)) else np.asarray(x, "int64") for x in parameters]
+        return op.rng_fn(rng, *whole, size)
+
+
 @kernel.register(RandomVariable)
 def _random(op: RandomVariable, node: Apply) -> Kernel:
     def draw(rng: np.random.Generator, size: Any, *parameters: Any) -> Any:
         shape = None if size is None else tuple(size)
-        return rng, np.asarray(op.rng_fn(rng, *parameters, shape), node.outputs[1].dtype)
+        return rng, np.asarray(draw_from(op, rng, parameters, shape), node.outputs[1].dtype)
 
     return draw
 

@@ -8,28 +8,41 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.logprob.transforms import LogTransform
+from pytensor.graph import Variable
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.special import LogAddExp, LogSumExp
 
 from pymc_newhyp.models.checks import agree
-from pymc_newhyp.models.graphs import op_of
-from pymc_newhyp.models.prior import Parameter, Prior
+from pymc_newhyp.models.graphs import op_of, reads
+from pymc_newhyp.models.parameters import Parameter
+from pymc_newhyp.models.prior import Prior
 from pymc_newhyp.models.structure import Structure
 
 
 @dataclass(frozen=True)
 class Labels:
-    """`count` exchangeable components, put in order by the parameter at position `key`."""
+    """`count` exchangeable components, put in order by the parameter at position `key`.
+
+    Of two components, the first may have a `share` that is one number, or the logit of one.
+    """
 
     count: int
     key: int
+    share: int | None = None
+    is_logit: bool = False
 
     def permuted(self, values: Sequence[np.ndarray], order: np.ndarray) -> list[np.ndarray]:
         """Draws of each parameter, relabelled by `order`, which has one row for each draw."""
-        return [
+        relabelled = [
             np.take_along_axis(value, order.reshape(*order.shape, *[1] * (value.ndim - 2)), 1)
             if value.shape[1:2] == (self.count,)
             else value
             for value in values
         ]
+        if self.share is not None:
+            own = values[self.share]
+            relabelled[self.share] = np.where(order[:, 0], (not self.is_logit) - own, own)
+        return relabelled
 
     def sort(self, values: Sequence[np.ndarray]) -> list[np.ndarray]:
         return self.permuted(values, np.argsort(values[self.key]))
@@ -40,9 +53,8 @@ class Labels:
         """Whether a swap and a rotation, which generate all relabellings, change nothing."""
         labels, original = np.arange(self.count), log_density(values)
         orders = [np.r_[1, 0, labels[2:]], np.roll(labels, 1)]
-        return all(
-            agree(original, log_density(self.permuted(values, order[None]))) for order in orders
-        )
+        relabelled = [log_density(self.permuted(values, order[None])) for order in orders]
+        return all(agree(original, x) and np.isfinite(original + x).any() for x in relabelled)
 
 
 class SortedPrior(Prior):
@@ -64,21 +76,39 @@ class SortedPrior(Prior):
         return super().to_points(self.labels.sort(values), draws, rng)
 
 
-def possible_labels(structure: Structure) -> Labels | None:
-    """The labels of the model's mixture, if it has one that is not in order already."""
+def possible_labels(structure: Structure) -> list[Labels]:
+    """Ways to label the model's mixture, if it has one that is not in order already."""
+    parameters = structure.parameters
     mixture = any(isinstance(op_of(d), pm.Mixture) for d in structure.distributions)
-    if not mixture or any(parameter.ordered for parameter in structure.parameters):
-        return None
-    keys = [
-        (p.transform is not None, i) for i, p in enumerate(structure.parameters) if _sortable(p)
-    ]
-    if not keys:
-        return None
+    keys = [(p.transform is not None, i) for i, p in enumerate(parameters) if _sortable(p)]
+    by_hand = component_log_densities(structure) is not None
+    if not (keys and (mixture or by_hand)) or any(parameter.ordered for parameter in parameters):
+        return []
     key = min(keys)[1]
-    return Labels(structure.parameters[key].shape[0], key)
+    (count,) = parameters[key].shape
+    numbers = [i for i, p in enumerate(parameters) if count == 2 and not (p.shape or p.discrete)]
+    shared = (Labels(count, key, i, parameters[i].transform is None) for i in numbers)
+    return [Labels(count, key), *shared]
+
+
+def component_log_densities(structure: Structure) -> Variable | None:
+    """What the likelihood sums over components, of shape (rows, components), if it is a mixture."""
+    outcomes = {structure.inputs[o.column] for o in structure.outcomes} or {
+        *structure.inputs.values()
+    }
+    for node in reversed(list(toposort([structure.log_likelihood]))):
+        if not isinstance(node.op, LogSumExp | LogAddExp) or node.outputs[0].ndim != 1:
+            continue
+        if reads(node.inputs).isdisjoint(outcomes):
+            continue
+        if isinstance(node.op, LogAddExp):
+            return pt.stack(pt.broadcast_arrays(*node.inputs), axis=1)
+        if node.inputs[0].ndim == 2:
+            return pt.moveaxis(node.inputs[0], node.op.axis, 1)
+    return None
 
 
 def _sortable(parameter: Parameter) -> bool:
     monotone = parameter.transform is None or isinstance(parameter.transform, LogTransform)
     vector = len(parameter.shape) == 1 and parameter.shape[0] > 1
-    return monotone and vector and not parameter.discrete
+    return monotone and vector and not parameter.discrete and parameter.kind == "plain"

@@ -5,135 +5,21 @@ Constrained variables go through PyMC's transforms. A discrete value `k` owns th
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.censored import CensoredRV
-from pymc.distributions.custom import CustomDistRV
-from pymc.distributions.multivariate import CARRV, ICARRV, _LKJCholeskyCovRV
-from pymc.distributions.transforms import Interval, Ordered, _default_transform
-from pymc.logprob.transforms import ChainedTransform, CircularTransform, LogTransform
-from pymc.pytensorf import constant_fold
 from pytensor.graph import Variable
-from pytensor.tensor.random.op import RNGConsumerOp
 
 from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.limits import MAX_PARAMETERS
 from pymc_newhyp.models.drawing import Drawer
-from pymc_newhyp.models.graphs import log_density, op_of, reads, rebuild
+from pymc_newhyp.models.graphs import reads, rebuild
+from pymc_newhyp.models.parameters import Parameter
 from pymc_newhyp.models.program import Program
 from pymc_newhyp.models.stability import stabilise
-
-# PyMC leaves the normalising constant out of these densities.
-UNNORMALISED = CARRV | ICARRV
-
-
-@dataclass(frozen=True, eq=False)
-class Parameter:
-    """A free variable: `value` stands for it in graphs, and `distribution` reads its parents'."""
-
-    name: str
-    value: Variable
-    distribution: Variable
-    transform: Any
-    cuts_support: bool
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.value.type.shape)
-
-    @property
-    def discrete(self) -> bool:
-        return not self.value.dtype.startswith("float")
-
-    @property
-    def flat(self) -> bool:
-        graph = reads([self.distribution])
-        return any(isinstance(op_of(x), pm.Flat | pm.HalfFlat) for x in graph)
-
-    @property
-    def lacks_constant(self) -> bool:
-        """Whether its density may not integrate to one, as any that a user has written may not."""
-        if isinstance(op_of(self.distribution), _LKJCholeskyCovRV):
-            # The transform cuts off whatever `sd_dist` has below zero.
-            spread = self.distribution.owner.inputs[-1]
-            return not isinstance(_default_transform(spread.owner.op, spread), LogTransform)
-        return any(
-            isinstance(op, UNNORMALISED | CustomDistRV)
-            or (
-                isinstance(op, RNGConsumerOp)
-                and not op.__module__.startswith(("pymc.", "pytensor."))
-            )
-            for op in map(op_of, reads([self.distribution]))
-        )
-
-    @property
-    def ordered(self) -> bool:
-        chain = getattr(self.transform, "transform_list", [self.transform])
-        return any(isinstance(transform, Ordered) for transform in chain)
-
-    def sorted(self) -> "Parameter":
-        chain = [Ordered()] if self.transform is None else [self.transform, Ordered()]
-        return replace(self, transform=ChainedTransform(chain))
-
-    @cached_property
-    def unconstrained(self) -> Variable:
-        if self.transform is None:
-            return pt.cast(self.value, "float64")
-        return self.transform.forward(self.value, *self.distribution.owner.inputs)
-
-    @cached_property
-    def free_shape(self) -> tuple[int, ...]:
-        return static_shape(self.unconstrained)
-
-
-def static_shape(variable: Variable) -> tuple[int, ...]:
-    if None not in variable.type.shape:
-        return tuple(variable.type.shape)
-    return tuple(int(length) for length in constant_fold(tuple(variable.shape)))
-
-
-def read_parameters(model: pm.Model, frozen: Mapping[Variable, Variable]) -> list[Parameter]:
-    """The model's free variables, parents first, with its containers `frozen` as constants."""
-    swaps, parameters = dict(frozen), []
-    for variable in model.free_RVs:
-        if reads(variable.owner.inputs, model.basic_RVs) & set(model.observed_RVs):
-            raise NewhypError(
-                f"the free variable {variable.name!r} depends on an outcome. If it only holds "
-                "predictions, leave it out and use `predict`."
-            )
-        if isinstance(variable.owner.op, CensoredRV):
-            raise NewhypError(
-                f"the prior of {variable.name!r} is censored, so it has no density. Use "
-                "pm.Truncated, or clip an uncensored variable in a pm.Deterministic."
-            )
-        if isinstance(variable.owner.op, ICARRV) and reads(variable.owner.inputs) & set(
-            model.free_RVs
-        ):
-            raise NewhypError(
-                f"PyMC's density of {variable.name!r} lacks a factor for its `sigma`, which would "
-                "bias the evidence. Write it as `sigma * pm.ICAR(name, W=W)`."
-            )
-        (distribution,) = rebuild([variable], swaps)
-        value = pt.tensor(dtype=variable.dtype, shape=static_shape(distribution))
-        default = _default_transform(variable.owner.op, variable)
-        transform = model.rvs_to_transforms[variable] or default
-        cuts_support = _signature(transform) != _signature(default)
-        if isinstance(transform, CircularTransform):
-            transform = Interval(-np.pi, np.pi)
-        parameters.append(Parameter(variable.name, value, distribution, transform, cuts_support))
-        swaps[variable] = value
-    return parameters
-
-
-def _signature(transform: Any) -> tuple[Any, ...]:
-    bounds = getattr(transform, "args_fn", None)
-    return type(transform), getattr(bounds, "__code__", None)
 
 
 class Prior:
@@ -165,16 +51,12 @@ class Prior:
         jacobians = []
         for parameter, free in zip(self.parameters, self.free, strict=True):
             value = pt.floor(free + 0.5) if parameter.discrete else free
-            if parameter.transform is not None:
-                inputs = parameter.distribution.owner.inputs
-                value, jacobian = rebuild(
-                    [
-                        parameter.transform.backward(free, *inputs),
-                        parameter.transform.log_jac_det(free, *inputs).sum(),
-                    ],
-                    values,
-                )
-                jacobians.append(jacobian)
+            if parameter.kind == "formula":
+                (value,) = rebuild([parameter.distribution], values)
+            elif parameter.transform is not None:
+                parts = (parameter.transformed(x, free) for x in ("backward", "log_jac_det"))
+                value, jacobian = rebuild(list(parts), values)
+                jacobians.append(jacobian.sum())
             values[parameter.value] = pt.cast(value, parameter.value.dtype)
         return values, jacobians
 
@@ -184,8 +66,8 @@ class Prior:
 
     @cached_property
     def natural_log_density(self) -> Variable:
-        terms = [log_density(p.distribution, p.value) for p in self.parameters]
-        return sum((term.sum() for term in [*terms, *self.potentials]), pt.constant(0.0))
+        terms = [*(p.log_prior for p in self.parameters), *(x.sum() for x in self.potentials)]
+        return sum(terms, pt.constant(0.0))
 
     @cached_property
     def log_density_graph(self) -> Variable:
@@ -210,7 +92,7 @@ class Prior:
     def log_density(self, points: np.ndarray) -> np.ndarray:
         if not len(points):
             return np.empty(0)
-        (values,) = self._log_density(len(points), self.split(points))
+        (values,) = self._log_density.where_defined(len(points), self.split(points), [], [()])
         # A constant or a discrete prior may come in single precision.
         return np.where(np.isfinite(values), values, -np.inf).astype(float, copy=False)
 
@@ -236,19 +118,19 @@ class Prior:
         return points
 
     @cached_property
-    def _drawers(self) -> list[Drawer]:
+    def _drawers(self) -> list[Drawer | None]:
         return [
-            Drawer(parameter.distribution, self.values[:position])
-            for position, parameter in enumerate(self.parameters)
+            None if parameter.kind == "joint" else Drawer(parameter.distribution, self.values[:end])
+            for end, parameter in enumerate(self.parameters)
         ]
 
     def draw_natural(self, draws: int, rng: np.random.Generator) -> list[np.ndarray]:
         values: list[np.ndarray] = []
         for parameter, drawer in zip(self.parameters, self._drawers, strict=True):
-            shape = (draws, *parameter.shape)
-            try:
-                value = drawer(shape, values, [], rng)
-            except NotImplementedError:
+            shape, value = (draws, *parameter.shape), None
+            with suppress(NotImplementedError):
+                value = drawer(shape, values, [], rng) if drawer else None
+            if value is None:
                 # No random method: any spread of starting values will do.
                 value = rng.normal(0, 2, shape).astype(parameter.value.dtype)
             values.append(np.sort(value) if parameter.ordered else value)

@@ -15,12 +15,15 @@ from pytensor.graph import (
 )
 from pytensor.graph.replace import _vectorize_node
 from pytensor.graph.rewriting.basic import in2out
+from pytensor.graph.traversal import graph_inputs
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scalar import basic as scalar
 from pytensor.scalar.math import Sigmoid
 from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i
 
+from pymc_newhyp.errors import EvaluationError, NewhypError, evaluating
 from pymc_newhyp.models.graphs import op_of, rebuild
 from pymc_newhyp.models.kernels import link
 
@@ -104,21 +107,28 @@ class Program:
         self, outputs: Sequence[Variable], batched: Sequence[Variable], fixed: Sequence[Variable]
     ) -> None:
         outputs = rebuild(outputs, {}, inline=True)
-        graph = FunctionGraph([*batched, *fixed], outputs, clone=True)
-        in2out(
-            _share_branches, _skip_sure_checks, _square, _drop_assertions, _share_shapes
-        ).rewrite(graph)
-        single, fixed = graph.inputs[: len(batched)], graph.inputs[len(batched) :]
-        many = [pt.tensor(dtype=x.dtype, shape=(None, *x.type.shape)) for x in single]
-        results = vectorize_graph(graph.outputs, dict(zip(single, many, strict=True)))
+        if any(isinstance(x.type, RandomType) for x in graph_inputs(outputs)):
+            raise NewhypError(
+                "its density is random, because it reads a `.dist()` or another random draw that "
+                "is not a variable of the model. Give that draw a name, as a free variable."
+            )
+        with evaluating("reading its graph"):
+            graph = FunctionGraph([*batched, *fixed], outputs, clone=True)
+            in2out(
+                _share_branches, _skip_sure_checks, _square, _drop_assertions, _share_shapes
+            ).rewrite(graph)
+            single, fixed = graph.inputs[: len(batched)], graph.inputs[len(batched) :]
+            many = [pt.tensor(dtype=x.dtype, shape=(None, *x.type.shape)) for x in single]
+            results = vectorize_graph(graph.outputs, dict(zip(single, many, strict=True)))
+            self._run = link(FunctionGraph([*many, *fixed], results, clone=True))
         self._core_ndims = [output.ndim for output in outputs]
-        self._run = link(FunctionGraph([*many, *fixed], results, clone=True))
+        self.has_failed = False
 
     def __call__(
         self, draws: int, batched: Sequence[np.ndarray], fixed: Sequence[np.ndarray] = ()
     ) -> list[np.ndarray]:
         """Each output, with `draws` entries on its first axis."""
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), evaluating("evaluating its graph"):
             # With larger buffers NumPy copies broadcast operands. `errstate` restores the size.
             np.setbufsize(512)
             results = self._run(*batched, *fixed)
@@ -128,6 +138,29 @@ class Program:
             else np.broadcast_to(result, (draws, *np.shape(result)[np.ndim(result) - ndim :]))
             for result, ndim in zip(results, self._core_ndims, strict=True)
         ]
+
+    def where_defined(
+        self,
+        draws: int,
+        batched: Sequence[np.ndarray],
+        fixed: Sequence[np.ndarray],
+        shapes: Sequence[tuple[int, ...]],
+    ) -> list[np.ndarray]:
+        """The outputs, of these `shapes` for each draw, with NaN at a draw where the graph raises.
+
+        A search visits extreme values, where a matrix is singular or an index out of range.
+        """
+        try:
+            return self(draws, batched, fixed)
+        except EvaluationError:
+            self.has_failed = True
+        if draws <= 1:
+            return [np.full((draws, *shape), np.nan) for shape in shapes]
+        parts = [
+            self.where_defined(len(part), [x[part] for x in batched], fixed, shapes)
+            for part in np.array_split(np.arange(draws), min(draws, 8))
+        ]
+        return [np.concatenate(outputs) for outputs in zip(*parts, strict=True)]
 
 
 def evaluate(outputs: Sequence[Variable]) -> list[np.ndarray]:

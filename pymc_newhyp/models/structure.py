@@ -8,20 +8,30 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.distributions.shape_utils import change_dist_size
+from pymc.distributions.simulator import SimulatorRV
+from pymc.logprob.basic import conditional_logp
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
-from pytensor.compile import SharedVariable
 from pytensor.graph import Variable
 from pytensor.tensor import TensorType
 from pytensor.tensor.math import Sum
+from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape
 
 from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.models import containers
 from pymc_newhyp.models.containers import Column
-from pymc_newhyp.models.graphs import checked_by_row, log_density, op_of, reads, rebuild
+from pymc_newhyp.models.graphs import checked_by_row, held_values, op_of, reads, rebuild
+from pymc_newhyp.models.parameters import (
+    UNNORMALISED,
+    idle_variables,
+    is_imputed,
+    read_parameters,
+    static_shape,
+)
+from pymc_newhyp.models.point_masses import outcome_log_density
 from pymc_newhyp.models.potentials import split_potentials
-from pymc_newhyp.models.prior import UNNORMALISED, read_parameters
 from pymc_newhyp.models.program import evaluate
 from pymc_newhyp.rows import Rows
 
@@ -40,58 +50,71 @@ class Structure:
 
     Each graph is a function of the parameters' values, of `count` (the number of rows) and of
     `inputs` (an array for each column). Containers named in `fixed` are not taken as per-row.
+    `potentials` is as for `Hypothesis`.
     """
 
-    def __init__(self, model: pm.Model, fixed: Collection[str] = ()) -> None:
+    def __init__(
+        self, model: pm.Model, potentials: Any = None, fixed: Collection[str] = ()
+    ) -> None:
         _refuse_unsupported(model)
         observed = {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
         graphs = [*model.basic_RVs, *observed.values(), *model.potentials, *model.deterministics]
-        frozen = {
-            x: pt.constant(x.get_value(), name=x.name)
-            for x in reads(graphs)
-            if isinstance(x, SharedVariable) and isinstance(x.type, TensorType)
-        }
+        frozen = held_values(graphs)
         data = {x: frozen[x].data for x in model.data_vars if x in frozen}
         outcomes = dict(zip(observed, evaluate(rebuild([*observed.values()], frozen)), strict=True))
         count = containers.count_rows(model, [*outcomes.values()], data)
         candidates = containers.row_containers(model, data, count, fixed)
-        in_prior, by_row, baked = split_potentials(model, candidates)
+        in_prior, by_row, baked = split_potentials(model, candidates, count, potentials)
         if not (observed or by_row or baked):
             raise NewhypError(
                 "it has no observed variable. Give it one; its container may hold no rows yet."
             )
 
+        idle = {
+            rv: pt.zeros(static_shape(rebuild([rv], frozen)[0]), rv.dtype)
+            for rv in idle_variables(model)
+        }
+        constants = {rv: pt.constant(values.astype(rv.dtype)) for rv, values in outcomes.items()}
+        self.parameters = read_parameters(model, frozen | idle, constants)
+        self.imputed = [
+            rv.name.removesuffix("_unobserved") for rv in model.free_RVs if is_imputed(rv, model)
+        ]
         # Terms of the likelihood that do not fall into one factor a row.
-        self.joint = [potential.name for potential in baked] + [
+        self.joint = [*self.imputed, *(potential.name for potential in baked)] + [
             rv.name
             for rv, values in outcomes.items()
-            if values.ndim <= getattr(rv.owner.op, "ndim_supp", 0) or len(values) != count
+            if values.ndim <= getattr(rv.owner.op, "ndim_supp", 0)
+            or len(values) != count
+            or not isinstance(rv.owner.op, RandomVariable | SymbolicRandomVariable)
         ]
+        self.joint += [parameter.name for parameter in self.parameters if parameter.kind == "joint"]
         likelihood = [*observed, *by_row, *baked]
         read = reads([*likelihood, *observed.values()], model.free_RVs)
         per_row = {x: data[x] for x in candidates if x in read and not self.joint}
         self._read_columns(model, per_row, outcomes, likelihood, count)
-        self.parameters = read_parameters(model, frozen)
         self.row_dim = containers.row_dim(model)
         self.count = pt.lscalar("rows")
 
-        values = {rv: p.value for rv, p in zip(model.free_RVs, self.parameters, strict=True)}
+        values = {model[p.name]: p.value for p in self.parameters if p.kind != "hidden"} | idle
         self.potentials = rebuild(in_prior, frozen | values)
         for rv, outcome in zip(observed, self.outcomes, strict=True):
-            held = pt.constant(outcomes[rv])
-            values[rv] = pt.cast(held if self.joint else self.inputs[outcome.column], rv.dtype)
+            column = self.inputs[outcome.column]
+            if self.joint:
+                column = pt.specify_shape(column if rv.ndim else column[0], outcomes[rv].shape)
+            values[rv] = pt.cast(column, rv.dtype)
         rows = frozen | {x: self.inputs[x.name] for x in per_row}
         if not self.joint and (length := model.dim_lengths.get(self.row_dim)) is not None:
             rows[length] = self.count
-        self._read_likelihood(outcomes, by_row + baked, values, rows)
+        self._read_likelihood(model, outcomes, by_row + baked, values, rows)
 
         self.derived = {
             outcome.column: rebuild([value], rows)[0]
             for outcome, value in zip(self.outcomes, observed.values(), strict=True)
             if outcome.column not in self.containers and reads([value]) & set(per_row)
         }
-        named = rebuild(model.deterministics, values | rows)
-        self.deterministics = {x.name: g for x, g in zip(model.deterministics, named, strict=True)}
+        known = [x for x in model.deterministics if reads([x], model.basic_RVs).isdisjoint(idle)]
+        named = rebuild(known, values | rows)
+        self.deterministics = {x.name: graph for x, graph in zip(known, named, strict=True)}
         self.fixed = {x.name: array for x, array in data.items() if x not in per_row}
         self.unread = {x.name: x.get_value() for x in model.data_vars if x not in read}
         self.dims = {name: tuple(dims) for name, dims in model.named_vars_to_dims.items()}
@@ -158,6 +181,7 @@ class Structure:
 
     def _read_likelihood(
         self,
+        model: pm.Model,
         outcomes: Mapping[Variable, np.ndarray],
         potentials: Sequence[Variable],
         values: Mapping[Variable, Variable],
@@ -169,9 +193,14 @@ class Structure:
             if not self.joint:
                 batch_shape = held.shape[1 : held.ndim - getattr(rv.owner.op, "ndim_supp", 0)]
                 resized = change_dist_size(rv, (self.count, *batch_shape))
-            (distribution,) = rebuild([resized], {x: v for x, v in values.items() if x is not rv})
-            terms.append(log_density(distribution, values[rv]))
+            distribution, term = _density_term(resized, rv, values)
+            terms.append(term)
             self.distributions.append(distribution)
+        for parameter in self.parameters:
+            if parameter.kind == "joint":
+                rv = model[parameter.name]
+                terms[0] = terms[0].sum() + _density_term(rv, rv, values)[1].sum()
+                terms[0] -= parameter.log_prior
         for potential in rebuild(potentials, values):
             summed = isinstance(op_of(potential), Sum) and potential.ndim == 0
             terms.append(potential.owner.inputs[0] if summed else potential)
@@ -196,6 +225,22 @@ class Structure:
             self.log_likelihood = sum(by_row[1:], by_row[0])
 
 
+def _density_term(
+    resized: Variable, rv: Variable, values: Mapping[Variable, Variable]
+) -> tuple[Variable, Variable]:
+    """The distribution of a variable given the others' `values`, and its term of the density."""
+    siblings = [x for x in rv.owner.outputs if x in values]
+    (distribution,) = rebuild([resized], {x: v for x, v in values.items() if x not in siblings})
+    if siblings == [rv] and isinstance(rv.owner.op, RandomVariable | SymbolicRandomVariable):
+        return distribution, outcome_log_density(distribution, values[rv])
+    # One node makes them all, as in imputation and marginalising, and PyMC scores them together.
+    own = [values[x].type() for x in siblings]
+    outputs = [distribution.owner.outputs[x.index] for x in siblings]
+    terms = conditional_logp(dict(zip(outputs, own, strict=True)), warn_rvs=False)
+    given = {x: values[sibling] for x, sibling in zip(own, siblings, strict=True)}
+    return distribution, rebuild([terms[own[siblings.index(rv)]]], given)[0]
+
+
 def _refuse_unsupported(model: pm.Model) -> None:
     for variable in [*model.basic_RVs, *model.data_vars]:
         if not isinstance(variable.type, TensorType):
@@ -204,11 +249,11 @@ def _refuse_unsupported(model: pm.Model) -> None:
                 "PyMC's ordinary distributions and dense containers, with `dims=`."
             )
     for rv in model.observed_RVs:
-        name = rv.name.removesuffix("_observed")
-        if f"{name}_unobserved" in model.named_vars:
+        if isinstance(rv.owner.op, SimulatorRV):
             raise NewhypError(
-                f"the outcome {name!r} has missing values, which PyMC would impute. "
-                "Drop those rows: they add nothing to the evidence."
+                f"the outcome {rv.name!r} is a pm.Simulator, which has a distance to simulated "
+                "data and no likelihood, so it gives no evidence. Write its density as a "
+                "pm.CustomDist."
             )
         if isinstance(rv.owner.op, UNNORMALISED):
             raise NewhypError(

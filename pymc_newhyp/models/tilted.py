@@ -38,7 +38,7 @@ def with_tilt(
     `L` is the log likelihood of `blocks`, whose rows are constants that `set_data` cannot reach.
     """
     tilted = copy_model(model)
-    parameters = {parameter.value: tilted[parameter.name] for parameter in structure.parameters}
+    parameters = {p.value: tilted[p.name] for p in structure.parameters if p.kind != "hidden"}
     expected = pt.constant(0.0, dtype="float64")
     for block in blocks:
         rows = {

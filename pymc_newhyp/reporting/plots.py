@@ -226,7 +226,11 @@ def draw_tilt(state: State, member: Member, var_names: Any = None) -> Figure:
 def _panel_names(member: Member, labeller: Labeller, var_names: Any) -> list[str]:
     if var_names is None:
         parameters = sorted(member.bound.density.prior.parameters, key=lambda p: math.prod(p.shape))
-        names = [users_name(member, parameter.name) for parameter in parameters]
+        names = [
+            users_name(member, parameter.name)
+            for parameter in parameters
+            if parameter.kind != "hidden"
+        ]
     else:
         names = list(var_names) if pd.api.types.is_list_like(var_names) else [var_names]
     known = labeller.parameter_names

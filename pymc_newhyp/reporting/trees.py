@@ -11,6 +11,7 @@ import xarray as xr
 from pymc_newhyp.errors import NewhypError, about
 from pymc_newhyp.inference.fit import resample, to_weights
 from pymc_newhyp.limits import allocate
+from pymc_newhyp.reporting import labellings
 from pymc_newhyp.reporting.lazy import lazy_draws
 from pymc_newhyp.reporting.variables import (
     SAMPLE_DIMS,
@@ -19,6 +20,7 @@ from pymc_newhyp.reporting.variables import (
     free_name,
     fresh_points,
     in_chains,
+    shown_as,
     shown_names,
 )
 from pymc_newhyp.rows import Rows
@@ -27,6 +29,7 @@ from pymc_newhyp.work import one_thread
 
 # A longer Deterministic of the rows gets a group of its own, or az.summary would take minutes.
 MAX_ROWS_IN_POSTERIOR = 5000
+LABELLED_DRAWS = 500
 
 Sampler = Callable[[Member, int, np.random.Generator], np.ndarray]
 
@@ -73,8 +76,9 @@ def _levels(member: Member, name: str) -> dict[str, list[str]]:
 
 def _observed(member: Member, labeller: Labeller) -> dict[str, xr.Variable]:
     held = {o.name: labeller.rows.columns[o.column] for o in labeller.compiled.outcomes}
+    axes = {name: 0 if len(x) == labeller.rows.count else None for name, x in held.items()}
     return {
-        name: xr.Variable(labeller.dims(name, x.ndim, 0), x.copy(), _levels(member, name))
+        name: xr.Variable(labeller.dims(name, x.ndim, axes[name]), x.copy(), _levels(member, name))
         for name, x in held.items()
     }
 
@@ -166,7 +170,7 @@ def average(state: State, var_names: Any, sampler: Sampler = _afresh) -> xr.Data
         with one_thread():
             parts.append(_mixed(state, positions, names, sampler))
         probability = min(1.0, float(np.exp(state.live_log_weights[list(positions)]).sum()))
-        for name in names:
+        for name in map(shown_as, names):
             parts[-1][name].attrs["inclusion_probability"] = inclusion[name] = probability
     try:
         posterior = xr.merge(parts, join="exact", compat="no_conflicts")
@@ -186,6 +190,8 @@ def holders(state: State, name: str) -> tuple[int, ...]:
 def _read_names(state: State, var_names: Any) -> list[str]:
     names = list(var_names) if pd.api.types.is_list_like(var_names) else [var_names]
     known = list(dict.fromkeys(n for m in state.live for n in shown_names(m)))
+    own = {shown_as(name): name for name in known}
+    names = [own.get(name, name) if isinstance(name, str) else name for name in names]
     for name in names or [var_names]:
         if not isinstance(name, str) or name not in known:
             raise NewhypError(
@@ -215,19 +221,40 @@ def _mixed(
         )
         for name, x in layouts[0].data_vars.items()
     }
+    sample: list[tuple[Member, np.ndarray, np.ndarray]] = []
     for chain, own in enumerate(rng.spawn(chains)):
         sources = own.permutation(resample(weights, length, own))
         for source in np.unique(sources):
             member, slots = members[source], chain * length + np.flatnonzero(sources == source)
             with about(member.name):
-                drawn = _selected(state, member, names, sampler(member, len(slots), own))
+                points = sampler(member, len(slots), own)
+                drawn = _selected(state, member, names, points)
                 for name, values in mixed.items():
                     values[slots] = drawn[name].to_numpy().reshape(len(slots), *values.shape[1:])
+            every = -(-count // LABELLED_DRAWS)
+            sample.append((member, points[::every], slots[::every]))
+    _check_one_labelling(sample, mixed)
     variables = {
         str(name): xr.Variable(layouts[0][name].dims, x.reshape(*in_chains(count), *x.shape[1:]))
         for name, x in mixed.items()
     }
     return dataset(variables, {str(d): x.to_numpy() for d, x in layouts[0].coords.items()})
+
+
+def _check_one_labelling(
+    sample: Sequence[tuple[Member, np.ndarray, np.ndarray]], mixed: Mapping[Any, np.ndarray]
+) -> None:
+    """`sample` has some points of each hypothesis, and their places among the `mixed` draws."""
+    slots = np.concatenate([places for _, _, places in sample])
+    sources = [(member, points) for member, points, _ in sample]
+    if found := labellings.mixed_up(sources, {name: x[slots] for name, x in mixed.items()}):
+        names = list(dict.fromkeys(member.name for member, _ in sources))
+        raise UnlikeVariables(
+            f"{found[0]!r} belongs to a mixture's components, and the draws of {names} do not "
+            "number those alike, so its average would blend different components. Give each "
+            "model one vector of component means with `transform=ordered`, or average a "
+            "Deterministic that does not depend on the labels."
+        )
 
 
 def _selected(state: State, member: Member, names: Sequence[str], points: np.ndarray) -> xr.Dataset:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_newhyp.errors import NewhypError, about
+from pymc_newhyp.errors import EvaluationError, NewhypError, about
 from pymc_newhyp.posterior import Posterior
 from pymc_newhyp.reporting.lazy import lazy_draws
 from pymc_newhyp.rows import Rows
@@ -55,7 +55,7 @@ def in_chains(count: int) -> tuple[int, int]:
 
 def dataset(variables: Mapping[str, xr.Variable], coords: Mapping[str, Any]) -> xr.Dataset:
     """The variables, with the `coords` that fit them, and positions for the other dims."""
-    result = xr.Dataset(variables)
+    result = xr.Dataset({shown_as(name): variable for name, variable in variables.items()})
     return result.assign_coords(
         {
             dim: coords[dim] if len(coords.get(dim, ())) == size else np.arange(size)
@@ -63,6 +63,11 @@ def dataset(variables: Mapping[str, xr.Variable], coords: Mapping[str, Any]) -> 
             if isinstance(dim, str)
         }
     )
+
+
+def shown_as(name: str) -> str:
+    """xarray would take a variable named as a dim for that dim's labels."""
+    return free_name(name, SAMPLE_DIMS)
 
 
 def users_name(member: Member, name: str) -> str:
@@ -133,13 +138,13 @@ class Labeller:
         try:
             longer = Rows.join([self.rows, self.rows.take(slice(1))])
             grown = at(slice(1), longer).shape[1:]
-        except (ValueError, IndexError):
+        except EvaluationError:
             if not self._as_built:
                 return None
             grown = None
         try:
             first = at(slice(1))
-        except (ValueError, IndexError):
+        except EvaluationError:
             return None
         shape, sample = first.shape[1:], in_chains(len(points))
         if not shape:

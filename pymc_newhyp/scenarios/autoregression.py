@@ -21,6 +21,7 @@ from scipy.linalg import pascal, solve_triangular
 
 from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.weights import extend_log_weights
+from pymc_newhyp.work import Turn
 
 METHODS = ("fresh", "paper", "wait")
 MAX_ORDER = 100
@@ -287,7 +288,7 @@ class GrowingAR:
         # Two values are the fewest that show a scale.
         self._memory = max(self._max_order, 2)
         self._values_needed = self._memory if method == "wait" else 2
-        self._state = _State()
+        self._state, self._turn = _State(), Turn()
         self._log_scores = array("d")
 
     def __repr__(self) -> str:
@@ -327,6 +328,11 @@ class GrowingAR:
             This object. A call that fails leaves it as it was.
         """
         numbers = _read_values(values)
+        with self._turn:
+            self._take(numbers)
+        return self
+
+    def _take(self, numbers: np.ndarray) -> None:
         with np.errstate(over="ignore", invalid="ignore"):
             state, rest = _skip_constant_start(self._state, numbers)
             series = np.concatenate([state.past, (rest - state.origin) / state.unit])
@@ -346,7 +352,6 @@ class GrowingAR:
         self._log_scores[state.seen :] = array("d", log_scores.tobytes())
         past = series[-self._memory :].copy()
         self._state = replace(state, seen=state.seen + len(numbers), past=past, bank=bank)
-        return self
 
     def _learn(
         self, bank: _Bank | None, series: np.ndarray, first: int

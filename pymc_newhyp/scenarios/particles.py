@@ -26,7 +26,7 @@ from pymc_newhyp.rows import Rows
 from pymc_newhyp.scenarios import particle_steps as steps
 from pymc_newhyp.scenarios.particle_memory import USE_ENSEMBLE
 from pymc_newhyp.tilt import MAX_STRENGTH
-from pymc_newhyp.work import one_thread
+from pymc_newhyp.work import Turn, one_thread
 
 MAX_SIZE = 12
 MIN_PARTICLES, MAX_PARTICLES = 100, 20_000
@@ -89,7 +89,7 @@ class ParticleEnsemble:
             cloud = steps.start(bound, count, tracker, rng)
             # Find out now, and not at the first refill, whether it can forecast.
             bound.compiled.predict(cloud.resampled(1, rng), cloud.recent, rng)
-        self._state = _State(cloud, _telling_digest(bound, bound.held))
+        self._state, self._turn = _State(cloud, _telling_digest(bound, bound.held)), Turn()
 
     def _rng(self, *keys: int) -> np.random.Generator:
         return np.random.default_rng([self._seed, *keys])
@@ -106,10 +106,11 @@ class ParticleEnsemble:
         allow_repeat : bool
             Take the rows even if they start with a recent batch.
         """
-        bound, state, table = self._bound, self._state, Table(batch)
+        bound, table = self._bound, Table(batch)
         if not table.count:
             return self
-        with one_thread(), about("model"):
+        with self._turn, one_thread(), about("model"):
+            state = self._state
             rows, rng = bound.bind(table, (), bound.held), self._rng(state.step + 1)
             if not allow_repeat:
                 _refuse_repeat(rows, state.digests)
@@ -117,8 +118,8 @@ class ParticleEnsemble:
                 cloud = steps.learn(bound, state.cloud, rows, rng)
             else:
                 cloud = steps.track(bound, state.cloud, rows, self._strength, rng)
-        digests = state.digests + _telling_digest(bound, rows)
-        self._state = _State(cloud, digests[-DIGESTS:], state.step + 1)
+            digests = state.digests + _telling_digest(bound, rows)
+            self._state = _State(cloud, digests[-DIGESTS:], state.step + 1)
         return self
 
     @property

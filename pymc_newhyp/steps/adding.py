@@ -177,7 +177,9 @@ def replay(state: State, name: str, model: Any, guess: Any, runner: Runner) -> S
 
     log_priors = np.array([state.members[i].log_prior for i in rivals])
     evidences = np.array([state.members[i].posterior.log_score for i in rivals])
-    log_prior = logsumexp(log_priors) + log_guess[-1] - logsumexp(log_guess[rivals])
+    log_prior = state.log_mean_prior
+    if guess is not None:
+        log_prior = logsumexp(log_priors) + log_guess[-1] - logsumexp(log_guess[rivals])
     log_odds = log_prior + fitted.log_score - logsumexp(log_priors + evidences)
     log_weights = np.r_[state.log_weights, logsumexp(state.log_weights[rivals]) + log_odds]
 

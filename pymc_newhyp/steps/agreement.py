@@ -54,21 +54,24 @@ def check_measures(
     bound_rows: Mapping[str, tuple[Bound, Rows | None]], outcomes: Sequence[Outcome]
 ) -> None:
     """Refuse a probability against a density: their ratio depends on the outcome's units."""
-    for outcome in outcomes:
-        masses = {}
+    for outcome in outcomes if len(bound_rows) > 1 else ():
+        masses, joint = {}, False
         for name, (bound, rows) in bound_rows.items():
-            if bound.compiled.outcomes:
+            # A Potential does not say whether its outcome is a count.
+            if bound.compiled.outcomes or not outcome.discrete:
                 with about(name):
                     column = bound.outcome_columns(outcomes)[outcome.name]
-                masses[name] = bound.compiled.is_mass(column, rows)
+                    masses[name] = bound.compiled.is_mass(column, rows)
+                joint |= bool(bound.compiled.structure.joint)
+        masses = {name: np.any(mass) if joint else mass for name, mass in masses.items()}
         for (first, reference), (name, mass) in pairwise(masses.items()):
             if mass is not reference and np.any(differs := np.not_equal(mass, reference)):
                 where = f" in row {np.argwhere(differs)[0, 0]}" if differs.ndim else ""
                 raise NewhypError(
                     f"Of hypotheses {name!r} and {first!r}, one gives {outcome.name!r} a "
                     f"probability mass{where} and the other a density, which cannot be compared. "
-                    "Make both discrete, both continuous, or both censored alike. A discrete "
-                    "pm.CustomDist needs dtype='int64'."
+                    "Make both discrete, both continuous, or give both the same point masses and "
+                    "censoring. A discrete pm.CustomDist needs dtype='int64'."
                 )
 
 

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymc_newhyp import posterior
+from pymc_newhyp import forgetting, posterior
 from pymc_newhyp.errors import ImpossibleData, NewhypError, about
 from pymc_newhyp.hypothesis import Bound
+from pymc_newhyp.inference.fit import log_mean_exp
 from pymc_newhyp.limits import MAX_HYPOTHESES
 from pymc_newhyp.posterior import Posterior
 from pymc_newhyp.rows import Store
@@ -108,12 +109,39 @@ def start(models: Any, prior: Any, weights: Any, settings: Settings, runner: Run
         )
     scores = np.array([(result.log_score, result.log_score_se) for result in fitted])
     scores[[bool(member.ruled_out) for member in members], 0] = -np.inf
-    earned = (
-        np.where(scores[:, 0] > -np.inf, 0, -np.inf) if settings.weights_given else scores[:, 0]
-    )
-    return State(settings, outcomes, (), given, seen).after(
-        "start", members, given + earned, scores
-    )
+    if settings.weights_given:
+        log_weights = given + np.where(scores[:, 0] > -np.inf, 0, -np.inf)
+        baselines = scores[:, 1]
+    else:
+        earned, baselines = _discounted_evidences(members, settings, runner).T
+        log_weights = settings.forgetting**seen.count * given + earned
+    members = [replace(m, baseline_se=float(se)) for m, se in zip(members, baselines, strict=True)]
+    log_mean_prior = float(log_mean_exp(given))
+    empty = State(settings, outcomes, (), given, seen, log_mean_prior=log_mean_prior)
+    return empty.after("start", members, log_weights, scores)
+
+
+def _discounted_evidences(members: list[Member], settings: Settings, runner: Runner) -> np.ndarray:
+    """What each hypothesis has earned on the starting rows, and the error that forgetting adds."""
+    if settings.forgetting == 1:
+        return np.array([(member.posterior.log_score, 0.0) for member in members])
+    for member in members:
+        if reason := member.bound.compiled.own_rows_only:
+            raise NewhypError(
+                f"Hypothesis {member.name!r}: `forgetting` scores the rows one by one, and it "
+                f"takes only all of its own, because {reason} Or leave `forgetting` out."
+            )
+    jobs = {
+        member.name: partial(
+            forgetting.from_prior,
+            member.posterior,
+            settings.forgetting,
+            settings.tolerance,
+            settings.rng(0, 1),
+        )
+        for member in members
+    }
+    return np.array(runner.run("Forgetting", jobs))
 
 
 def _read_starting_table(prior: Any, weights: Any, names: list[str]) -> np.ndarray:

@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from pymc_newhyp import posterior
+from pymc_newhyp import forgetting, posterior
 from pymc_newhyp.errors import ImpossibleData, NewhypError, about
+from pymc_newhyp.inference.fit import Fit
 from pymc_newhyp.models.binding import Table
-from pymc_newhyp.rows import Rows, same_values
-from pymc_newhyp.state import Member, State
+from pymc_newhyp.posterior import Posterior
+from pymc_newhyp.rows import Rows, Store, same_values
+from pymc_newhyp.state import Member, Settings, State
 from pymc_newhyp.steps import agreement
 from pymc_newhyp.steps.starting import ruled_out
 from pymc_newhyp.work import Runner
@@ -55,10 +58,10 @@ def update(state: State, table: Table, allow_repeat: bool, runner: Runner) -> St
             with about(member.name):
                 raise member.bound.cannot_take_rows()
     learnt = _learn(state, batches, runner)
-    members = [learnt.get(member.name, (member,))[0] for member in state.members]
-    scores = np.array([learnt.get(name, (None, np.nan, np.nan))[1:] for name in state.names])
+    members = [learnt[m.name].member if m.name in learnt else m for m in state.members]
+    scores = np.array([learnt[n][1:] if n in learnt else [np.nan] * 3 for n in state.names])
     if all(member.ruled_out for member in members):
-        first = learnt[state.live[0].name][0]
+        first = learnt[state.live[0].name].member
         raise ImpossibleData(
             f"The batch is impossible under every hypothesis: {first.name!r}, for one. "
             f"{first.ruled_out} Check the outcomes, or `add` a model that allows them."
@@ -66,12 +69,14 @@ def update(state: State, table: Table, allow_repeat: bool, runner: Runner) -> St
     possible = np.array([not member.ruled_out for member in members])
     kept = state.settings.forgetting**outcomes.count
     log_weights = np.full(len(members), -np.inf)
-    log_weights[possible] = kept * state.log_weights[possible] + scores[possible, 0]
+    log_weights[possible] = kept * state.log_weights[possible] + scores[possible, 2]
     # The ledger follows the witness, which changes if it is ruled out.
-    same_witness = not state.witness or not learnt[state.witness.name][0].ruled_out
+    same_witness = not state.witness or not learnt[state.witness.name].member.ruled_out
     ledger = state.ledger.extended(witnessed) if same_witness else None
     seen = state.seen.extended(outcomes)
-    return state.after("update", members, log_weights, scores, seen=seen, known_ledger=ledger)
+    return state.after(
+        "update", members, log_weights, scores[:, :2], seen=seen, known_ledger=ledger
+    )
 
 
 def _refuse_repeats(state: State, batch: Rows) -> None:
@@ -87,29 +92,46 @@ def _refuse_repeats(state: State, batch: Rows) -> None:
         )
 
 
-def _learn(
-    state: State, batches: dict[str, Rows], runner: Runner
-) -> dict[str, tuple[Member, float, float]]:
-    """Each live member after its batch, with the batch's log score and the error of that."""
+class _Learnt(NamedTuple):
+    """A member after a batch, the batch's log score with its error, and that score discounted."""
+
+    member: Member
+    log_score: float
+    error: float
+    earned: float
+
+
+def _learn(state: State, batches: dict[str, Rows], runner: Runner) -> dict[str, _Learnt]:
     stores = {m.name: m.posterior.store.extended(batches[m.name]) for m in state.live}
     jobs = {
         member.name: partial(
-            posterior.learn,
-            replace(member.posterior, prior_fits=()) if runner.executor else member.posterior,
+            _take_in,
+            member.posterior,
             batches[member.name],
             stores[member.name],
-            state.settings.tolerance,
+            state.settings,
             state.settings.rng(state.step + 1),
         )
         for member in state.live
     }
-    learnt = {}
-    for member, (fits, error) in zip(state.live, runner.run("Updating", jobs), strict=True):
-        new = replace(member.posterior, store=stores[member.name], fits=fits)
-        reason = "" if any(fits) else ruled_out(new, _culprit(member, batches[member.name], state))
-        score = new.log_score - member.posterior.log_score
-        learnt[member.name] = replace(member, posterior=new, ruled_out=reason), score, error
+    learnt, results = {}, runner.run("Updating", jobs)
+    for member, (fits, error, discounted) in zip(state.live, results, strict=True):
+        old, batch = member.posterior, batches[member.name]
+        new = replace(old, store=stores[member.name], fits=fits)
+        reason = "" if any(fits) else ruled_out(new, _culprit(member, batch, state))
+        baseline = state.settings.forgetting**batch.count * member.baseline_se + discounted.error
+        member = replace(member, posterior=new, ruled_out=reason, baseline_se=baseline)
+        score = new.log_score - old.log_score
+        learnt[member.name] = _Learnt(member, score, error, discounted.log_score)
     return learnt
+
+
+def _take_in(
+    old: Posterior, batch: Rows, store: Store, settings: Settings, rng: np.random.Generator
+) -> tuple[tuple[Fit | None, ...], float, forgetting.Discounted]:
+    fits, error = posterior.learn(old, batch, store, settings.tolerance, rng)
+    new = replace(old, store=store, fits=fits)
+    return fits, error, forgetting.discount(old, new, settings.forgetting, settings.tolerance, rng)
 
 
 def _culprit(member: Member, batch: Rows, state: State) -> str:

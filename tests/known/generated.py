@@ -83,7 +83,9 @@ def at_residuals(y, x, *outer):
 
 def at_slopes(y, x, *outer):
     first, second = np.triu_indices(min(len(y), 60), 1)
-    return spread_over((y[first] - y[second]) / (x[first] - x[second]), 15)
+    between = (y[first] - y[second]) / (x[first] - x[second])
+    # A tight prior on the intercept pins the line at the origin.
+    return np.r_[spread_over(between, 15), spread_over(y / x, 15)]
 
 
 def around(edge):

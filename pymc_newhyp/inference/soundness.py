@@ -1,8 +1,8 @@
-"""Refuse a posterior that floating point has cut short or made up."""
+"""Refuse a posterior that floating point, or an error in its graph, has cut short or made up."""
 
 import numpy as np
 
-from pymc_newhyp.errors import NewhypError
+from pymc_newhyp.errors import EvaluationError, NewhypError
 from pymc_newhyp.inference.fit import Fit, resample
 from pymc_newhyp.inference.target import Target
 
@@ -16,7 +16,7 @@ AT_CLIFF, NOISY = 0.015, 0.1
 NOISE = 0.03
 
 
-def check(fit: Fit, target: Target, rng: np.random.Generator) -> None:
+def check_rounding(fit: Fit, target: Target, rng: np.random.Generator) -> None:
     prior, points = target.density.prior, fit.points[resample(fit.weights, DRAWS, rng)]
     for parameter, where in zip(prior.parameters, prior.slices, strict=True):
         far = np.abs(points[:, where]) > FAR
@@ -41,3 +41,21 @@ def check(fit: Fit, target: Target, rng: np.random.Generator) -> None:
             "digits of the parameters, or from call to call. Keep the priors away from extreme "
             "values, or write the density so that large terms do not cancel."
         )
+
+
+def check_defined(fit: Fit, target: Target) -> None:
+    """Where a graph raises, its density counts as zero. That must be far from the posterior."""
+    density = target.density
+    if not density.row_program.has_failed or density.prior.discrete or not target.blocks:
+        return
+    # With a generator of its own, so that the run does not depend on what has failed before.
+    points = fit.points[resample(fit.weights, 64, np.random.default_rng(0))]
+    mean = fit.weights @ fit.points
+    points = mean + PUSH * (points - mean)
+    for point in points[density.prior.log_density(points) > -np.inf]:
+        try:
+            density.run(density.row_program, point[None], target.blocks[-1].rows)
+        except EvaluationError as error:
+            # A matrix that cannot be factorised is PyMC's way to say that a value is invalid.
+            if not isinstance(error.__cause__, np.linalg.LinAlgError):
+                raise

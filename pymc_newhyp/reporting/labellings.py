@@ -1,0 +1,71 @@
+"""Notice when draws that are to be averaged give a mixture's components different labels.
+
+A component is known by the rows that it claims. Two draws are labelled alike if the component of
+each number claims about the same rows in both.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from scipy.special import softmax
+
+from pymc_newhyp.state import Member
+
+ROWS = 200
+# Correlations of claims: of one component under two labels, and its lead over the same label's.
+SAME, LEAD = 0.7, 0.5
+SOME_DRAWS = 0.02
+
+
+def mixed_up(
+    sources: Sequence[tuple[Member, np.ndarray]], values: Mapping[str, np.ndarray]
+) -> list[str]:
+    """The names of those `values` that differ by labelling.
+
+    `values` has one draw for each point of each source, in order.
+    """
+    count = min(ROWS, *(member.posterior.store.count for member, _ in sources))
+    claims = [_claims(member, points, count) for member, points in sources]
+    sizes = [0 if claim is None else claim.shape[2] for claim in claims]
+    lengths = [len(points) for _, points in sources]
+    found: dict[str, None] = {}
+    for size in set(sizes) - {0}:
+        alike = np.concatenate([x for x in claims if x is not None and x.shape[2] == size])
+        switched = _switched(alike)
+        if SOME_DRAWS < switched.mean() < 1:
+            chosen = np.repeat(np.equal(sizes, size), lengths)
+            found |= {name: None for name, x in values.items() if _differ(x[chosen], switched)}
+    return list(found)
+
+
+def _claims(member: Member, points: np.ndarray, count: int) -> np.ndarray | None:
+    """Each free component's share of each of the last rows, standardised over those rows."""
+    density, rows = member.bound.density, member.posterior.store.rows
+    if count < 2 or density.components is None:
+        return None
+    rows = rows.take(slice(-count, None)) if density.separable else rows
+    logs = density.run(density.components, points, rows)[0][:, -count:]
+    with np.errstate(invalid="ignore"):
+        shares = np.nan_to_num(softmax(logs, axis=2))
+        # A component that is fixed but for its weight has a label of its own.
+        free = np.nan_to_num(np.ptp(logs - logs[:, :1], axis=0)).max(axis=0) > 1e-9
+    if density.labels or any(parameter.ordered for parameter in density.prior.parameters):
+        shares = np.broadcast_to(shares.mean(axis=0), shares.shape)
+    shares = (shares - shares.mean(axis=1, keepdims=True)) * free
+    return shares / np.linalg.norm(shares, axis=1, keepdims=True).clip(1e-6)
+
+
+def _switched(claims: np.ndarray) -> np.ndarray:
+    """Which draws have another labelling than the commonest."""
+    flat = claims.reshape(len(claims), -1)
+    usual = claims[np.argmax(((flat @ flat.T) ** 3).sum(axis=1))]
+    correlations = usual.T @ claims
+    lead = correlations - np.diagonal(correlations, axis1=1, axis2=2)[..., None]
+    return ((correlations > SAME) & (lead > LEAD)).any(axis=(1, 2))
+
+
+def _differ(draws: np.ndarray, switched: np.ndarray) -> bool:
+    usual, others = draws[~switched].astype(float), draws[switched].astype(float)
+    chance = 4 * draws.std(axis=0) * np.sqrt(1 / len(usual) + 1 / len(others))
+    gap = np.abs(usual.mean(axis=0) - others.mean(axis=0))
+    return bool(np.any(gap > np.maximum(chance, usual.std(axis=0) / 2) + 1e-12))
