@@ -106,3 +106,29 @@ def mixture_draws(
             for name, column in forecaster.bound.outcome_columns(outcomes).items():
                 draws[name][slots[start : start + step]] = drawn[column]
     return draws
+
+
+def even_draws(
+    forecasters: Sequence[Forecaster],
+    weights: np.ndarray,
+    outcomes: Sequence[Outcome],
+    count: int,
+    thinning: int,
+    rng: np.random.Generator,
+) -> dict[str, np.ndarray]:
+    """`count` draws of one number a row, with the accuracy of `thinning` times as many.
+
+    They are evenly spaced in the order of those many, so the rows of one draw do not go together.
+    """
+    draws = mixture_draws(forecasters, weights, outcomes, count * thinning, rng)
+    if thinning == 1:
+        return draws
+    ((name, values),) = draws.items()
+    ordered = np.sort(np.ascontiguousarray(values.T)).reshape(-1, count, thinning)
+    # The place within each stretch is random, or the tails would be too light.
+    places = rng.integers(thinning, size=(*ordered.shape[:2], 1))
+    return {
+        name: np.take_along_axis(ordered, places, axis=2)[..., 0].T.reshape(
+            count, *values.shape[1:]
+        )
+    }

@@ -66,21 +66,22 @@ def _running_scores(
         return replace(current, store=store, fits=fits)
 
     current = after(old, skipped) if skipped else old
-    path = [np.array([[current.log_score], [current.log_score_se]])]
+    path = [np.array([[current.log_score], [current.fit_se]])]
     while current.store.count < new.store.count:
         ahead = _by_reweighting(current, new.store, LEEWAY * tolerance)
         reached = after(current, max(1, ahead.shape[1]))
         # A mode that has risen on the way is seen only by the fit, so go back and find where.
-        while ahead.shape[1] > 1 and not _agree(reached, *ahead[:, -1], tolerance):
+        while ahead.shape[1] > 1 and not _agree(reached, ahead[:, -1], tolerance):
             ahead = ahead[:, : ahead.shape[1] // 2]
             reached = after(current, ahead.shape[1])
-        path += [ahead[:, :-1], np.array([[reached.log_score], [reached.log_score_se]])]
+        path += [ahead[:, :-1], np.array([[reached.log_score], [reached.fit_se]])]
         current = reached
     return np.hstack(path)
 
 
-def _agree(fitted: Posterior, log_score: float, error: float, tolerance: float) -> bool:
-    return abs(fitted.log_score - log_score) <= tolerance + 4 * np.hypot(fitted.log_score_se, error)
+def _agree(fitted: Posterior, reweighted: np.ndarray, tolerance: float) -> bool:
+    log_score, error = reweighted
+    return abs(fitted.log_score - log_score) <= tolerance + 4 * np.hypot(fitted.fit_se, error)
 
 
 def _by_reweighting(current: Posterior, store: Store, allowed: float) -> np.ndarray:
@@ -98,4 +99,4 @@ def _by_reweighting(current: Posterior, store: Store, allowed: float) -> np.ndar
     with np.errstate(invalid="ignore"):
         errors = np.linalg.norm(np.exp(terms - gains) - weights, axis=0)
     end = np.argmin(np.r_[errors <= allowed, False])
-    return np.array([current.log_score + gains, np.hypot(current.log_score_se, errors)])[:, :end]
+    return np.array([current.log_score + gains, np.hypot(current.fit_se, errors)])[:, :end]

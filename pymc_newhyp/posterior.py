@@ -15,6 +15,7 @@ import numpy as np
 from pymc_newhyp.errors import ImpossibleData, NewhypError
 from pymc_newhyp.inference import engine
 from pymc_newhyp.inference.fit import Fit, log_mean_exp, resample, to_weights
+from pymc_newhyp.inference.proposals import from_moments
 from pymc_newhyp.inference.target import Target
 from pymc_newhyp.limits import allocate
 from pymc_newhyp.models.density import Density
@@ -30,7 +31,8 @@ class Tilt:
     """The mixture, by `shares`, of the priors `G * exp(strength * L)`, each normalised.
 
     `L` is the log likelihood of `blocks`. `design_rows` and `left_out`, the share of the forecast
-    that lay outside the model's support or far out in a heavy tail, are for reports.
+    that lay outside the model's support or far out in a heavy tail, are for reports. `errors` has
+    the Monte Carlo error of each `strength * L`, as a standard deviation over its prior.
     """
 
     blocks: tuple[Block, ...] = ()
@@ -38,6 +40,7 @@ class Tilt:
     shares: np.ndarray = field(default_factory=lambda: np.ones(1))
     design_rows: int = 0
     left_out: float = 0.0
+    errors: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
     def at(self, strength: float) -> list[Block]:
         return [block.raised(strength) for block in self.blocks]
@@ -95,11 +98,30 @@ class Posterior:
         return to_weights(self._log_terms)
 
     @cached_property
-    def log_score_se(self) -> float:
+    def fit_se(self) -> float:
+        """The log score's error for the tilt as it was drawn, which more work can lessen."""
         if not self.rows_scored:
             return 0.0
         errors = [fit.error if fit else 0.0 for fit in self.fits]
         return float(self.shares @ np.hypot(errors, self.normaliser_errors))
+
+    @cached_property
+    def tilt_se(self) -> float:
+        """The error of the tilt counts for as much as the rows have changed the prior."""
+        parts = zip(self.shares, self.tilt.errors, self.prior_fits, self.fits, strict=False)
+        return sum(
+            float(share * error * _change(prior, fit))
+            for share, error, prior, fit in parts
+            if fit and share * error > 1e-5
+        )
+
+    @property
+    def log_score_se(self) -> float:
+        return float(np.hypot(self.fit_se, self.tilt_se))
+
+    def half(self, which: int) -> Posterior:
+        """With half of the working draws."""
+        return replace(self, fits=tuple(fit and fit.half(which) for fit in self.fits))
 
     def at_entry(self) -> Posterior:
         """The tilted prior."""
@@ -137,6 +159,15 @@ class Posterior:
         minor = self.shares < MINOR_STRENGTH
         allowed = tolerance * (np.where(minor, 3, 0.9) if minor.any() else 1)
         return np.sqrt(allowed**2 - self.normaliser_errors**2)
+
+
+def _change(prior: Fit, fit: Fit) -> float:
+    """How far a fit has moved and narrowed, in a typical direction, in its prior's units."""
+    normal = from_moments(prior.points, prior.weights)
+    white = np.linalg.solve(normal.factors[0], (fit.points - normal.means).T)
+    shift = white @ fit.weights
+    narrowing = (1 - np.square(white - shift[:, None]) @ fit.weights).clip(-1)
+    return float(np.sqrt(np.mean(shift**2 + narrowing**2)))
 
 
 def enter(density: Density, tilt: Tilt, tolerance: float, rng: np.random.Generator) -> Posterior:
@@ -224,7 +255,7 @@ def learn(
             except ImpossibleData:
                 fits[position] = None
     # A strength that this batch has made important needs more accuracy than it was given.
-    while (new := replace(new, fits=tuple(fits))).log_score_se > tolerance:
+    while (new := replace(new, fits=tuple(fits))).fit_se > tolerance:
         for position, allowed in enumerate(new._tolerances(0.999 * tolerance)):
             if fit := fits[position]:
                 fits[position] = engine.sharpen(fit, new.target(position), allowed, rng)

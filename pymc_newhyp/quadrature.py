@@ -25,6 +25,8 @@ MAX_RANK = 9
 FEW_NODES = 3
 MANY_NODES = 1500
 NODES_AT_ONCE = 2**18
+# Bins over all rows. A mixture can put a narrow component anywhere, so it needs more.
+FEW_BINS, MIXTURE_BINS, MANY_BINS = 16, 64, 256
 PILOT_STRENGTH, PILOT_NODES = 16, 300
 
 
@@ -116,6 +118,8 @@ def integrate(
     rank = min(width * (width + 3) // 2, 20)
     probes = np.vstack([prior.draw(4 + 2 * rank, rng), rng.normal(0, 1, (3, prior.size))])
     probes, every = _valid(integrand, probes), _distinct_draws(integrand)
+    if _all_far(integrand, every, probes):
+        probes = np.vstack([_pilot_draws(integrand, every, probes, rng)[: 2 + rank], probes[:6]])
     nodes, exact = _reduce(integrand, every, probes, rank)
     if not len(nodes.rows):
         raise NewhypError(
@@ -132,7 +136,8 @@ def integrate(
     if not exact:
         # Now it matters where the probes are, and a flexible model could fit a few heavy nodes.
         probes = np.vstack([pilot()[:18], probes[:6]])
-        bins = int(np.ceil(np.clip(strength, 16, 256) / len(nodes.starts)))
+        least = FEW_BINS if integrand.density.components is None else MIXTURE_BINS
+        bins = int(np.ceil(np.clip(strength, least, MANY_BINS) / len(nodes.starts)))
         nodes, rank = _binned(nodes, bins), max(rank, MAX_RANK // bins)
     nodes, _ = _reduce(integrand, nodes, probes, rank)
     # Only a density can rise without bound at a heavy node.
@@ -141,6 +146,20 @@ def integrate(
     if separable and len(nodes.rows) > (MANY_NODES if exact else max(enough, MANY_NODES // 4)):
         nodes = _merge_rows(integrand, nodes, pilot(), enough)
     return integrand.blocks(nodes), max(0.0, round(1 - kept.mean(), 12))
+
+
+def mean_log_likelihood(integrand: Integrand, probes: np.ndarray) -> np.ndarray:
+    """`L` at each probe, from every draw that all the probes make possible."""
+    nodes, total, rows = _distinct_draws(integrand), np.zeros(len(probes)), 0
+    for some in nodes.by_group(NODES_AT_ONCE // 4):
+        chunk = nodes.take(some)
+        values = integrand.at(probes, chunk)
+        possible = np.isfinite(values).all(axis=0)
+        chunk, values = chunk.take(possible), values[:, possible]
+        kept = np.bincount(chunk.rows, chunk.weights)
+        total += values @ (chunk.weights / kept[chunk.rows])
+        rows += int(np.count_nonzero(kept))
+    return total / max(rows, 1)
 
 
 def _binned(nodes: Nodes, bins: int) -> Nodes:
@@ -166,6 +185,19 @@ def _pooled(integrand: Integrand, nodes: Nodes) -> Nodes:
 
 def _valid(integrand: Integrand, probes: np.ndarray) -> np.ndarray:
     return probes[integrand.density.prior.log_density(probes) > -np.inf]
+
+
+def _all_far(integrand: Integrand, nodes: Nodes, probes: np.ndarray) -> bool:
+    """Whether no probe is on the forecast's scale, as with raw covariates or tiny outcomes.
+
+    Seen from so far, a row's draws have a mean, but rounding hides their spread.
+    """
+    row = nodes.take(nodes.rows == nodes.rows[len(nodes.rows) // 2]) if len(nodes.rows) else nodes
+    values = integrand.at(probes, row) if len(row.rows) > FEW_NODES else np.empty((0, 0))
+    values = values[:, np.isfinite(values).any(axis=0)]
+    with np.errstate(all="ignore"):
+        spreads = values.std(axis=1) if values.size else np.ones(1)
+    return not np.any((spreads > 1e-3) & (spreads < 1e3))
 
 
 def _distinct_draws(integrand: Integrand) -> Nodes:

@@ -8,7 +8,8 @@ With the newcomer's own prior `G`, its likelihood `m` and the forecast `f`,
 The strength `s` is how many rows the forecast counts for. The paper has `s = 1`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,16 +19,22 @@ from pymc_newhyp import quadrature
 from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.forecast import Forecast
 from pymc_newhyp.hypothesis import Bound
+from pymc_newhyp.inference.fit import resample
+from pymc_newhyp.inference.target import Target
 from pymc_newhyp.limits import check_number
 from pymc_newhyp.models.binding import Table
 from pymc_newhyp.models.structure import Outcome
 from pymc_newhyp.models.tilted import with_tilt
-from pymc_newhyp.posterior import Tilt
+from pymc_newhyp.posterior import Posterior, Tilt
 from pymc_newhyp.rows import Rows
 
 AUTO_STRENGTHS = (1, 8, 64, 512)
 UNTILTED_SHARE = 0.001
 MAX_STRENGTH = 1e9
+# Evaluations of a row's likelihood to spend on a tilt's error.
+ERROR_BUDGET = 8e6
+
+Draws = Mapping[str, np.ndarray]
 
 
 def strength_mixture(strength: Any, rows_seen: int) -> tuple[np.ndarray, np.ndarray]:
@@ -42,7 +49,7 @@ def strength_mixture(strength: Any, rows_seen: int) -> tuple[np.ndarray, np.ndar
 def tilt_towards(
     bound: Bound,
     design: Rows,
-    draws: Mapping[str, np.ndarray],
+    draws: Draws,
     strengths: np.ndarray,
     shares: np.ndarray,
     rng: np.random.Generator,
@@ -52,13 +59,37 @@ def tilt_towards(
     if structure.joint or not draws:
         reason = bound.compiled.own_rows_only or "it has no observed variable to forecast."
         raise NewhypError(f"its prior cannot be tilted, because {reason}")
-    outcomes = {
-        name: x.astype(structure.columns[name].dtype, copy=False) for name, x in draws.items()
-    }
-    inputs = design.only(name for name in design.columns if name not in outcomes)
-    integrand = quadrature.Integrand(bound.density, inputs, outcomes)
-    blocks, left_out = quadrature.integrate(integrand, strengths.max(), rng)
+    blocks, left_out = quadrature.integrate(_integrand(bound, design, draws), strengths.max(), rng)
     return Tilt(blocks, strengths, shares, design.count, left_out)
+
+
+def _integrand(bound: Bound, design: Rows, draws: Draws) -> quadrature.Integrand:
+    columns = bound.compiled.structure.columns
+    outcomes = {name: x.astype(columns[name].dtype, copy=False) for name, x in draws.items()}
+    inputs = design.only(name for name in design.columns if name not in outcomes)
+    return quadrature.Integrand(bound.density, inputs, outcomes)
+
+
+def with_tilt_errors(
+    bound: Bound, design: Rows, halves: Sequence[Draws], prior: Posterior, rng: np.random.Generator
+) -> Posterior:
+    """A tilted `prior`, with the error that sampling the forecast has put in each `s * L`.
+
+    The two `halves` of the forecast differ by twice its noise, and their mean differs from the
+    tilt by the error of the quadrature. Only what varies over the prior can move a score.
+    """
+    tilt, integrands = prior.tilt, [_integrand(bound, design, half) for half in halves]
+    tilted = np.flatnonzero(tilt.strengths)
+    cost = len(tilted) * sum(x.size for half in halves for x in half.values())
+    count = int(np.clip(ERROR_BUDGET // cost, 3, 24))
+    fits = [prior.prior_fits[position] for position in tilted]
+    probes = np.vstack([fit.points[resample(fit.weights, count, rng)] for fit in fits])
+    first, second = (quadrature.mean_log_likelihood(x, probes) for x in integrands)
+    ours = Target(bound.density, tilt.blocks).log_likelihood(probes)
+    parts = np.reshape([(first - second) / 2, ours - (first + second) / 2], (2, len(tilted), count))
+    errors = np.zeros(len(tilt.strengths))
+    errors[tilted] = tilt.strengths[tilted] * np.sqrt(parts.var(axis=2, ddof=1).sum(axis=0))
+    return replace(prior, tilt=replace(tilt, errors=errors))
 
 
 def tilt_prior(model: Any, forecast: Forecast, *, strength: float = 1.0) -> pm.Model:

@@ -88,6 +88,15 @@ class Fit:
         """The standard error of the log evidence."""
         return float(np.hypot(self.base_error, self.error_of(self.weights - 1 / len(self.points))))
 
+    def half(self, which: int) -> Fit:
+        """One of two fits with independent errors, whose draws together are these."""
+        count = len(self.points)
+        sides = np.arange(count) * (self.chains or 2) // count % 2
+        chosen = (sides == which) | (count < 2)
+        if not self.weights[chosen].any():
+            return self
+        return Fit(self.points[chosen], self.log_weights[chosen])
+
     def error_of(self, terms: np.ndarray) -> float:
         """The standard error of a sum with one zero-mean term for each draw."""
         independent = terms.reshape(self.chains, -1).sum(axis=1) if self.chains else terms

@@ -164,7 +164,7 @@ def survey(target: Target, leads: np.ndarray, rng: np.random.Generator) -> Lands
     nearby = climb(target, points[:1], factors[0][None], iterations=8)
     summit = nearby[0] if nearby and nearby[0].converged else replace(found[0], converged=False)
     summit = found[0] if offsets.rough else summit
-    return Landscape([summit, *found[1:]], offsets.rough, landmarks, points[1:])
+    return Landscape([summit, *found[1:]], offsets.rough, landmarks, list(points[1:]))
 
 
 def more_peaks(target: Target, leads: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -197,8 +197,8 @@ def _explore(
     ends = [peak for peak in ends if peak.converged or (peak.stalled and stalls_count)] or ends[:1]
     peaks, reached_best = _distinct(cheap, ends)
     far = starts[:0] if louder is None else _where_rows_lead(louder, peaks[0])
-    if len(others := np.vstack([far, _beyond_bends(cheap, peaks[0], rng)])):
-        more = climb(cheap, others, np.tile(peaks[0].factor, (len(others), 1, 1)), trail=trail)
+    if len(nearby := np.vstack([far, _beyond_bends(cheap, peaks[0], rng)])):
+        more = climb(cheap, nearby, np.tile(peaks[0].factor, (len(nearby), 1, 1)), trail=trail)
         more = [peak for peak in more if peak.converged or (peak.stalled and stalls_count)]
         known, peaks = peaks, _distinct(cheap, sorted(peaks + more, key=lambda p: -p.value))[0]
         peaks = [p for p in peaks if p in known or p.converged or _matters(cheap, p, known[0])]

@@ -19,6 +19,7 @@ from pytensor.tensor import TensorType
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.math import Dot
+from pytensor.tensor.random.basic import BernoulliRV
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.utils import import_func_from_string
@@ -109,6 +110,9 @@ def _branch(op: IfElse, node: Apply) -> Kernel:
 
 
 def draw_from(op: RandomVariable, rng: np.random.Generator, parameters: Any, size: Any) -> Any:
+    if isinstance(op, BernoulliRV) and size and np.all((parameters[0] >= 0) & (parameters[0] <= 1)):
+        # SciPy's takes several times as long.
+        return rng.random(size) < parameters[0]
     try:
         return op.rng_fn(rng, *parameters, size)
     except TypeError:

@@ -33,7 +33,7 @@ def split_potentials(
     roles = _read_declared(model, declared)
     outcomes = {*model.observed_RVs, *(model.rvs_to_values[rv] for rv in model.observed_RVs)}
     outcomes |= reads(list(outcomes - {*model.observed_RVs})) & {*per_row}
-    prior, by_row, baked = [], [], []
+    prior, by_row, baked = list[Variable](), list[Variable](), list[Variable]()
     for potential in model.potentials:
         graph = reads([potential], model.basic_RVs)
         role = roles.get(potential)

@@ -29,6 +29,17 @@ from pymc_newhyp.models.kernels import link
 
 
 @node_rewriter([Elemwise])
+def _negation(graph: FunctionGraph, node: Any) -> list[Variable] | None:
+    """-1 * x -> -x, so that branches which are both negated can be seen to be."""
+    if not isinstance(node.op.scalar_op, scalar.Mul) or len(node.inputs) != 2:
+        return None
+    if not np.all(getattr(node.inputs[0], "data", 0) == -1) or node.inputs[1].dtype == "bool":
+        return None
+    result = -node.inputs[1]
+    return [result] if result.type == node.outputs[0].type else None
+
+
+@node_rewriter([Elemwise])
 def _share_branches(graph: FunctionGraph, node: Any) -> list[Variable] | None:
     """switch(c, f(a), f(b)) -> f(switch(c, a, b)), which halves the cost of a Bernoulli."""
     if not isinstance(node.op.scalar_op, scalar.Switch):
@@ -115,7 +126,12 @@ class Program:
         with evaluating("reading its graph"):
             graph = FunctionGraph([*batched, *fixed], outputs, clone=True)
             in2out(
-                _share_branches, _skip_sure_checks, _square, _drop_assertions, _share_shapes
+                _negation,
+                _share_branches,
+                _skip_sure_checks,
+                _square,
+                _drop_assertions,
+                _share_shapes,
             ).rewrite(graph)
             single, fixed = graph.inputs[: len(batched)], graph.inputs[len(batched) :]
             many = [pt.tensor(dtype=x.dtype, shape=(None, *x.type.shape)) for x in single]

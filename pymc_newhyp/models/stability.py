@@ -83,6 +83,7 @@ def _log_complement(graph: FunctionGraph, node: Any) -> list[Variable] | None:
     if one != 1 or list(terms.values()) != [-1]:
         return None
     (chance,), power = terms, None
+    assert chance is not None
     if isinstance(op_of(chance), scalar.Pow):
         chance, power = map(_unpadded, chance.owner.inputs)
     if not isinstance(op_of(chance), Sigmoid):

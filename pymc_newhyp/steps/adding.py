@@ -1,5 +1,6 @@
 """Algorithm 1 (b) and (c): a new hypothesis gets its weight and its prior."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -8,22 +9,29 @@ from scipy.special import logsumexp
 
 from pymc_newhyp import posterior
 from pymc_newhyp.errors import NewhypError, about
-from pymc_newhyp.forecast import Forecaster, mixture_draws
+from pymc_newhyp.forecast import Forecaster, even_draws
 from pymc_newhyp.hypothesis import Bound
+from pymc_newhyp.inference.fit import to_weights
 from pymc_newhyp.models.binding import Table
+from pymc_newhyp.models.containers import Column
 from pymc_newhyp.posterior import Posterior, Tilt
 from pymc_newhyp.rows import Rows
 from pymc_newhyp.state import Member, State
 from pymc_newhyp.steps import agreement, design
 from pymc_newhyp.steps.design import Design
 from pymc_newhyp.steps.starting import check_names, fit_held_rows, read_models, ruled_out
-from pymc_newhyp.tilt import strength_mixture, tilt_towards
+from pymc_newhyp.tilt import Draws, strength_mixture, tilt_towards, with_tilt_errors
 from pymc_newhyp.weights import extend_log_weights, read_log_guess
 from pymc_newhyp.work import Runner
 
 FEW_ROWS = 32
-FORECAST_DRAWS = 4000
-FORECAST_VALUES = 2_000_000
+# A tilt's error goes as the root of its strength over the outcomes drawn, at all rows together.
+DRAWS_PER_STRENGTH, FORECAST_VALUES = 8000, (500_000, 8_000_000)
+# Draws that are kept for each row.
+MIN_DRAWS, EVEN_DRAWS, MAX_DRAWS = 200, 1000, 4000
+KEPT_VALUES = 1_000_000
+# The tolerance of a fit that is needed only for its draws.
+ROUGH = 0.2
 MAX_SELF_FORECASTS = 40
 
 
@@ -44,17 +52,17 @@ def add(
     strengths, shares = strength_mixture(strength, state.seen.count)
     bound, log_guess = _read_newcomer(state, name, model, guess)
     _check_comparable(state, name, bound)
-    rng, tolerance = state.settings.rng(state.step + 1), state.settings.tolerance
 
     log_weights = extend_log_weights(state.log_weights, log_guess)
-    tilt, rows = Tilt(), Design({})
     if strengths.any():
-        rows = design.choose(state, name, bound, given_design, rng)
+        rows = design.choose(state, name, bound, given_design)
         newcomer = _Newcomer(state, name, bound, rows, strengths, shares)
-        tilt = newcomer.tilt(self_forecast, float(np.exp(log_weights[-1])))
+        prior = newcomer.prior(self_forecast, float(np.exp(log_weights[-1])))
         bound.snapshot()
-    with about(name):
-        prior = posterior.enter(bound.density, tilt, tolerance, rng)
+    else:
+        rows, rng = Design({}), state.settings.rng(state.step + 1)
+        with about(name):
+            prior = posterior.enter(bound.density, Tilt(), state.settings.tolerance, rng)
 
     member = Member(name, bound, prior, "added", state.step + 1, borrowed=rows.borrowed)
     return state.after("add", [*state.members, member], log_weights)
@@ -123,47 +131,77 @@ class _Newcomer:
             by_name = {owner: own.take(copies) for owner, own in by_name.items()}
         self.rows = by_name[name]
         self.old = [member.forecaster(by_name[member.name]) for member in state.live]
-        self.draws = int(np.clip(FORECAST_VALUES // self.rows.count, 200, FORECAST_DRAWS))
+        wanted = np.clip(DRAWS_PER_STRENGTH * strengths.max(), *FORECAST_VALUES) / self.rows.count
+        numbers = sum(math.prod(x.row_shape) for x in self._outcome_specs())
+        # Only single numbers can be put in order and thinned.
+        most = min(EVEN_DRAWS if numbers == 1 else MAX_DRAWS, KEPT_VALUES // self.rows.count)
+        self.draws = int(max(min(wanted, most), MIN_DRAWS)) // 2
+        self.thinning = max(1, int(wanted / 2 / self.draws)) if numbers == 1 else 1
 
-    def tilt(self, self_forecast: str | None, weight: float) -> Tilt:
+    def _outcome_specs(self) -> list[Column]:
+        bound = self.state.live[0].bound
+        columns = bound.outcome_columns(self.state.outcomes).values()
+        return [bound.compiled.structure.columns[column] for column in columns]
+
+    def prior(self, self_forecast: str | None, weight: float) -> Posterior:
         """Prop. 3. With `self_forecast`, the newcomer joins the forecast at its `weight`."""
-        if self_forecast == "prior":
-            return self._tilted_by(self._entered(Tilt()), weight)[0]
-        tilt, spread = self._tilted_by(None, 0.0)
-        if self_forecast is None:
-            return tilt
-        # The tilt depends on the newcomer's forecast, which depends on the tilt.
+        own = self._entered(Tilt(), ROUGH) if self_forecast == "prior" else None
+        halves = self._forecast(own, weight)
+        if self_forecast == "implicit":
+            halves = self._settled(halves, weight)
+        prior = self._entered(self._tilt(halves), self.state.settings.tolerance)
+        with about(self.name):
+            return with_tilt_errors(self.bound, self.rows, halves, prior, self._rng(4))
+
+    def _settled(self, halves: list[Draws], weight: float) -> list[Draws]:
+        """The tilt depends on the newcomer's forecast, which depends on the tilt."""
         for _ in range(MAX_SELF_FORECASTS):
-            tilt, wider = self._tilted_by(self._entered(tilt), weight)
-            if wider <= 1.005 * spread:
-                return tilt
-            spread = wider
+            before, halves = (
+                halves,
+                self._forecast(self._entered(self._tilt(halves), ROUGH), weight),
+            )
+            if _spread(halves) <= 1.005 * _spread(before):
+                return halves
         raise NewhypError(
             f"Hypothesis {self.name!r}: its own forecast grows without settling. Raise `strength`, "
             "or leave `self_forecast` out."
         )
 
-    def _entered(self, tilt: Tilt) -> Posterior:
+    def _entered(self, tilt: Tilt, tolerance: float) -> Posterior:
         with about(self.name):
-            return posterior.enter(self.bound.density, tilt, 0.2, self._rng(1))
+            return posterior.enter(self.bound.density, tilt, tolerance, self._rng(1))
 
     def _rng(self, purpose: int) -> np.random.Generator:
         return self.state.settings.rng(self.state.step + 1, purpose)
 
-    def _tilted_by(self, own: Posterior | None, weight: float) -> tuple[Tilt, float]:
-        """The tilt, and how widely the forecast behind it is spread."""
+    def _forecast(self, own: Posterior | None, weight: float) -> list[Draws]:
+        """Draws of each of the newcomer's outcome columns, in two independent halves."""
         state, rng = self.state, self._rng(2)
-        forecasters, weights = self.old, np.exp(state.live_log_weights)
-        if own:
-            forecasters = [*forecasters, Forecaster(self.name, self.bound, own, self.rows)]
-            weights = np.r_[(1 - weight) * weights, weight]
-        draws = mixture_draws(forecasters, weights, state.outcomes, self.draws, rng)
+        # The halves straddle the weights, by as much as those may be off.
+        offsets = rng.normal(0, [member.posterior.log_score_se for member in state.live])
         with about(self.name):
             columns = self.bound.outcome_columns(state.outcomes)
-            draws = {columns[outcome]: values for outcome, values in draws.items()}
+        halves: list[Draws] = []
+        for which, sign in enumerate((1, -1)):
+            forecasters, weights = self.old, to_weights(state.live_log_weights + sign * offsets)
+            if own:
+                forecasters = [*forecasters, Forecaster(self.name, self.bound, own, self.rows)]
+                weights = np.r_[(1 - weight) * weights, weight]
+            forecasters = [replace(f, posterior=f.posterior.half(which)) for f in forecasters]
+            draws = even_draws(forecasters, weights, state.outcomes, self.draws, self.thinning, rng)
+            halves.append({columns[outcome]: values for outcome, values in draws.items()})
+        return halves
+
+    def _tilt(self, halves: list[Draws]) -> Tilt:
+        draws = {name: np.concatenate([half[name] for half in halves]) for name in halves[0]}
+        with about(self.name):
+            rng = self._rng(3)
             tilt = tilt_towards(self.bound, self.rows, draws, self.strengths, self.shares, rng)
-        spread = sum(float(np.abs(x - x.mean(axis=0)).mean()) for x in draws.values())
-        return replace(tilt, design_rows=self.size), spread
+        return replace(tilt, design_rows=self.size)
+
+
+def _spread(halves: list[Draws]) -> float:
+    return sum(float(np.abs(x - x.mean(axis=0)).mean()) for half in halves for x in half.values())
 
 
 def replay(state: State, name: str, model: Any, guess: Any, runner: Runner) -> State:

@@ -63,7 +63,7 @@ def check_measures(
                     column = bound.outcome_columns(outcomes)[outcome.name]
                     masses[name] = bound.compiled.is_mass(column, rows)
                 joint |= bool(bound.compiled.structure.joint)
-        masses = {name: np.any(mass) if joint else mass for name, mass in masses.items()}
+        masses = {name: bool(np.any(mass)) if joint else mass for name, mass in masses.items()}
         for (first, reference), (name, mass) in pairwise(masses.items()):
             if mass is not reference and np.any(differs := np.not_equal(mass, reference)):
                 where = f" in row {np.argwhere(differs)[0, 0]}" if differs.ndim else ""

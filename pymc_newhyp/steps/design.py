@@ -28,10 +28,10 @@ class Design:
     borrowed: tuple[str, ...] = ()
 
 
-def choose(
-    state: State, name: str, bound: Bound, given: object, rng: np.random.Generator
-) -> Design:
+def choose(state: State, name: str, bound: Bound, given: object) -> Design:
     """The design that the user has `given`, or else the newcomer's rows and some stored ones."""
+    # The design is part of the newcomer's prior, so it must not vary with the user's seed.
+    rng = np.random.default_rng(0)
     if given is None:
         design = _default(state, name, bound, rng)
     else:

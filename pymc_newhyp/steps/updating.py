@@ -106,7 +106,7 @@ def _learn(state: State, batches: dict[str, Rows], runner: Runner) -> dict[str, 
     jobs = {
         member.name: partial(
             _take_in,
-            member.posterior,
+            replace(member.posterior, prior_fits=()) if runner.executor else member.posterior,
             batches[member.name],
             stores[member.name],
             state.settings,
@@ -121,7 +121,7 @@ def _learn(state: State, batches: dict[str, Rows], runner: Runner) -> dict[str, 
         reason = "" if any(fits) else ruled_out(new, _culprit(member, batch, state))
         baseline = state.settings.forgetting**batch.count * member.baseline_se + discounted.error
         member = replace(member, posterior=new, ruled_out=reason, baseline_se=baseline)
-        score = new.log_score - old.log_score
+        score, error = new.log_score - old.log_score, np.hypot(error, new.tilt_se - old.tilt_se)
         learnt[member.name] = _Learnt(member, score, error, discounted.log_score)
     return learnt
 
