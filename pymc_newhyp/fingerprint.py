@@ -19,6 +19,8 @@ POINTS = 4
 STRETCHES = 16
 # Far from the posterior, versions may differ in where a density underflows.
 FLOOR = -30.0
+# On the unconstrained scale. Further out, version 0.1.0 rounded some densities.
+MODERATE = 12.0
 PARTS = {
     "parameters": "its free variables (names, shapes or order) are",
     "columns": "the columns that it reads are",
@@ -48,33 +50,58 @@ class Fingerprint:
         near = posterior.resampled(POINTS, rng) if any(posterior.fits) else far[:0]
         return Fingerprint(near, far, dict(_parts(bound, posterior, near, far)))
 
-    def check(self, bound: Bound, posterior: Posterior) -> None:
+    def check(self, bound: Bound, posterior: Posterior, moderate_only: bool = False) -> None:
+        """With `moderate_only`, points at which a density may have lost its digits do not count."""
+        prior, points = bound.density.prior, np.vstack([self.near, self.far])
         for part, found in _parts(bound, posterior, self.near, self.far):
             saved = self.parts[part]
-            if not _same(saved, found):
-                short = isinstance(saved, str) and len(saved) + len(found) < 400
-                detail = f" (then {saved}; now {found})" if short else ""
-                raise NewhypError(
-                    f"{PARTS[part]} not as when it was saved{detail}. Pass the model as it was "
-                    "first given. To change it, `add` the new version after loading."
+            if moderate_only and part in ("prior", "likelihood") and saved.shape == found.shape:
+                counted = np.arange(len(points)) < (
+                    len(points) if part == "prior" else len(self.near)
                 )
+                for parameter, where in zip(prior.parameters, prior.slices, strict=True):
+                    if parameter.transform is not None:
+                        counted &= (np.abs(points[:, where]) < MODERATE).all(axis=1)
+                saved, found = (x.reshape(-1, len(points))[:, counted] for x in (saved, found))
+            _check_part(part, saved, found)
+
+    def check_rows(self, bound: Bound) -> None:
+        """Only what does not depend on the parameters."""
+        for part, found in _row_parts(bound):
+            _check_part(part, self.parts[part], found)
+
+
+def _check_part(part: str, saved: Any, found: Any) -> None:
+    if _same(saved, found):
+        return
+    short = isinstance(saved, str) and len(saved) + len(found) < 400
+    detail = f" (then {saved}; now {found})" if short else ""
+    raise NewhypError(
+        f"{PARTS[part]} not as when it was saved{detail}. Pass the model as it was "
+        "first given. To change it, `add` the new version after loading."
+    )
+
+
+def _row_parts(bound: Bound) -> Iterator[tuple[str, Any]]:
+    structure = bound.compiled.structure
+    columns = sorted(structure.columns.items())
+    yield "columns", _listed(f"{name}{list(spec.row_shape) or ''}" for name, spec in columns)
+    yield "outcomes", _listed(sorted(outcome.name for outcome in structure.outcomes))
+    dims = {dim for p in structure.parameters for dim in structure.dims.get(p.name, ())}
+    labels = {dim: x for dim, x in structure.coords.items() if dim in dims} | dict(bound.levels)
+    yield "labels", _listed(f"{name}: {_listed(labels[name])}" for name in sorted(labels))
+    yield "prepares", "given" if bound.prepare else "not given"
+    yield "held", _digest(bound.held)
+    yield "prepared", _prepared(bound)
 
 
 def _parts(
     bound: Bound, posterior: Posterior, near: np.ndarray, far: np.ndarray
 ) -> Iterator[tuple[str, Any]]:
     """Each part can be computed if those before it are as saved."""
-    structure, prior = bound.compiled.structure, bound.density.prior
+    prior = bound.density.prior
     yield "parameters", _listed(f"{p.name}{list(p.shape) or ''}" for p in prior.parameters)
-    columns = sorted(structure.columns.items())
-    yield "columns", _listed(f"{name}{list(spec.row_shape) or ''}" for name, spec in columns)
-    yield "outcomes", _listed(sorted(outcome.name for outcome in structure.outcomes))
-    dims = {dim for p in prior.parameters for dim in structure.dims.get(p.name, ())}
-    labels = {dim: x for dim, x in structure.coords.items() if dim in dims} | dict(bound.levels)
-    yield "labels", _listed(f"{name}: {_listed(labels[name])}" for name in sorted(labels))
-    yield "prepares", "given" if bound.prepare else "not given"
-    yield "held", _digest(bound.held)
-    yield "prepared", _prepared(bound)
+    yield from _row_parts(bound)
     yield "coordinates", f"{prior.size} free coordinates"
     points = np.vstack([near, far])
     yield "natural", prior.flatten(prior.to_natural(points), len(points))

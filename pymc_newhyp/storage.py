@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pymc_newhyp import migration
 from pymc_newhyp.errors import NewhypError, about
 from pymc_newhyp.files import read_path, write_atomically
 from pymc_newhyp.fingerprint import Fingerprint
@@ -80,17 +81,23 @@ def load(path: Any, models: Any) -> State:
             f"`models` lacks {missing}. Models are code, so the file does not hold them. Pass a "
             f"mapping from each of {state.names} to its model, as it was first given."
         )
+    older = migration.is_needed(state)
     members = [
-        _with_model(member, given[member.name], fingerprint)
+        _with_model(member, given[member.name], fingerprint, older)
         for member, fingerprint in zip(state.members, saved["fingerprints"], strict=True)
     ]
-    return replace(state, members=tuple(members))
+    state = replace(state, members=tuple(members))
+    with one_thread():
+        return migration.migrate(state) if older else state
 
 
-def _with_model(member: Member, model: Any, fingerprint: Fingerprint) -> Member:
+def _with_model(member: Member, model: Any, fingerprint: Fingerprint, older: bool) -> Member:
     with one_thread(), about(member.name):
         bound = Bound(model)
-        fingerprint.check(bound, member.posterior)
+        if older and migration.was_misread(bound):
+            fingerprint.check_rows(bound)
+        else:
+            fingerprint.check(bound, member.posterior, moderate_only=older)
     if member.posterior.tilt.blocks:
         bound.snapshot()
     return replace(member, bound=bound, posterior=replace(member.posterior, density=bound.density))

@@ -163,3 +163,31 @@ def test_with_no_rows_seen_there_is_no_tilt():
     ens = pair(FIRST[:0]).add("new", line(FIRST, "x", "z")).update(FIRST)
     pd.testing.assert_index_equal(ens["new"].strength.index, pd.Index([0.0], name="strength"))
     assert ens["new"].log_score == pytest.approx(exact_score(FIRST, "x", "z"), abs=0.05)
+
+
+def coin(flips, chance=None):
+    with pm.Model() as model:
+        chance = pm.Beta("chance", 1, 1) if chance is None else chance
+        pm.Bernoulli("y", chance, observed=flips)
+    return model
+
+
+@pytest.mark.parametrize(("rule", "mean"), [(None, 0.725), ("prior", 0.6125), ("implicit", 0.65)])
+def test_each_self_forecast_gives_a_coin_its_own_prior(rule, mean):
+    """The tilted prior has mean (1 + 2 f) / 4. Half of f is 0.95, and half the newcomer's own."""
+    ens = start({"old": coin([1, 1], 0.95)}).add("new", coin([1]), strength=2, self_forecast=rule)
+    assert np.exp(ens.update({"y": [1]})["new"].log_score) == pytest.approx(mean, abs=0.012)
+
+
+@pytest.mark.parametrize("unit", [1e-7, 1.0, 1e7])
+def test_a_tilt_keeps_the_forecasts_spread_on_any_scale(unit):
+    """Every prior draw misses the forecast by millions of its standard deviations, or none does."""
+    y = np.random.default_rng(0).normal(0, min(unit, 1), 20)
+    x = np.full(20, max(unit, 1))
+    with pm.Model() as old:
+        pm.Normal("y", 0, min(unit, 1), observed=y)
+    with pm.Model() as new:
+        mean = pm.Normal("b") * pm.Data("x", x)
+        pm.Normal("y", mean, pm.LogNormal("sd", 0, 4), observed=y)
+    ens = start({"old": old}).add("new", new, strength=2000)
+    assert ens["new"].idata["prior"]["sd"].median() == pytest.approx(min(unit, 1), rel=0.02)

@@ -154,3 +154,14 @@ def test_too_many_hypotheses_or_parameters_are_refused():
         pm.Normal("many", shape=limits.MAX_PARAMETERS)
     with pytest.raises(nh.NewhypError, match="'big'.*limit"):
         start({"big": model})
+
+
+@pytest.mark.parametrize("prior", [None, {"flat": 0.98, "slope": 0.02}])
+def test_removing_before_or_after_a_replay_gives_the_same_table(prior):
+    newcomer = line(FIRST, "z")
+    before = pair(prior=prior).remove("flat").add("new", newcomer, replay=True)
+    after = pair(prior=prior).add("new", newcomer, replay=True).remove("flat")
+    pd.testing.assert_series_equal(before.log_weights, after.log_weights, atol=1e-9)
+    odds = np.log(0.5 / (prior or {"slope": 0.5})["slope"])
+    odds += exact_score(FIRST, "z") - exact_score(FIRST, "x")
+    assert before.log_weights.diff()["new"] == pytest.approx(odds, abs=0.05)

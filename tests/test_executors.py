@@ -3,12 +3,13 @@ import os
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 
+import dask
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 
 from pymc_newhyp.models import density
-from tests.lines import SECOND, THIRD, line, pair, refused
+from tests.lines import FIRST, SECOND, THIRD, line, pair, refused, start
 
 
 def life(executor):
@@ -75,3 +76,25 @@ def test_a_lost_job_changes_nothing(monkeypatch):
             patch.setattr(pool, "submit", lambda *job: lost)
             ens.update(THIRD)
         pd.testing.assert_frame_equal(ens.update(SECOND).history, pair().update(SECOND).history)
+
+
+class Doomed(Executor):
+    def __init__(self, executor):
+        self.executor, self.armed = executor, False
+
+    def submit(self, *job):
+        return self.executor.submit(*((os._exit, 1) if self.armed else job))
+
+
+def test_a_dask_worker_that_keeps_dying_is_named_and_changes_nothing():
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+        LocalCluster(n_workers=1, **options) as cluster,
+        Client(cluster) as client,
+    ):
+        executor = Doomed(client.get_executor(pure=False))
+        ens = start({"flat": line(FIRST)}, executor=executor)
+        executor.armed = True
+        with refused(ens, "'flat'.*KilledWorker"):
+            ens.update(SECOND)

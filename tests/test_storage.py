@@ -13,7 +13,7 @@ import pytest
 import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import special, stats
 
 import pymc_newhyp as nh
 from tests import saved as kept
@@ -278,3 +278,22 @@ def test_unusual_models_give_the_same_draws_and_report_after_loading(build, tmp_
     ensemble.report(tmp_path / "before.html")
     loaded.report(tmp_path / "after.html")
     assert (tmp_path / "before.html").read_bytes() == (tmp_path / "after.html").read_bytes()
+
+
+def test_models_that_the_first_version_misread_are_refitted_on_loading():
+    y = kept.CLUSTERS
+    ensemble = nh.Ensemble.load(kept.FOLDER / "format_1_misread.nc", kept.misread_models())
+    assert list(ensemble.history["event"].unique()) == ["start", "remove"]
+
+    narrow, wide = (stats.multivariate_normal(cov=4 * np.eye(8) + v).logpdf(y) for v in (0, 100))
+    spike = np.logaddexp(narrow, wide) - np.log(2)
+    assert ensemble["spike"].log_score == pytest.approx(spike, abs=0.05)
+    scores = [ensemble[name].log_score for name in ensemble]
+    np.testing.assert_allclose(ensemble.weights, special.softmax(scores))
+    means = ensemble["share"].idata["posterior"]["means"].mean(["chain", "draw"])
+    np.testing.assert_allclose(means, [-2.1, 2.05], atol=0.15)
+
+    # A replayed model has the mean prior of all four, which is five times that of those left.
+    ensemble.add("known", fixed(pd.DataFrame({"y": y}), mu=0.0, sigma=2.0), replay=True)
+    odds = ensemble.log_weights["known"] - ensemble.log_weights["spike"]
+    assert odds == pytest.approx(np.log(5) + narrow - spike, abs=0.05)

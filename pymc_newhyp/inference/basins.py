@@ -9,8 +9,9 @@ import numpy as np
 from scipy.special import logsumexp
 
 from pymc_newhyp.inference import importance, modes, settling
+from pymc_newhyp.inference.climbing import Peak
 from pymc_newhyp.inference.fit import Fit, resample
-from pymc_newhyp.inference.modes import Landscape, Peak
+from pymc_newhyp.inference.modes import Landscape
 from pymc_newhyp.inference.population import Guides
 from pymc_newhyp.inference.target import Target
 
@@ -26,7 +27,8 @@ def fit(
     if not 2 <= len(peaks) <= MAX_BASINS:
         return None
     again = _that_matter(modes.survey(target, np.array([peak.point for peak in peaks]), rng))
-    if not again or not all(any(_same(found, peak) for peak in peaks) for found in again):
+    found = np.array([peak.point for peak in again])
+    if not again or not np.any([peak.distances(found) < 2 for peak in peaks], axis=0).all():
         return None
     fits = [_basin(target, peak, tolerance, rng) for peak in peaks]
     if not all(_apart(first, second) for first, second in combinations(fits, 2)):
@@ -46,10 +48,6 @@ def _that_matter(landscape: Landscape) -> list[Peak]:
         return []
     floor = max(peak.log_mass for peak in landscape.peaks) - modes.NEGLIGIBLE
     return [peak for peak in landscape.peaks if peak.log_mass > floor]
-
-
-def _same(first: Peak, second: Peak) -> bool:
-    return bool(np.linalg.norm(np.linalg.solve(second.factor, first.point - second.point)) < 2)
 
 
 def _basin(target: Target, peak: Peak, tolerance: float, rng: np.random.Generator) -> Fit:

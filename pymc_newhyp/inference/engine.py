@@ -25,8 +25,9 @@ from pymc_newhyp.inference import (
     soundness,
     tempering,
 )
+from pymc_newhyp.inference.climbing import Peak, can_climb, climb
 from pymc_newhyp.inference.fit import Fit, resample
-from pymc_newhyp.inference.modes import Landscape, Peak
+from pymc_newhyp.inference.modes import Landscape
 from pymc_newhyp.inference.population import Guides
 from pymc_newhyp.inference.proposals import from_moments
 from pymc_newhyp.inference.target import Target
@@ -52,15 +53,15 @@ def first_fit(
         return _exact(target)
     if not target.blocks and prior.normalised:
         return Fit(prior.draw(2 * importance.DRAWS, rng), np.zeros(2 * importance.DRAWS))
-    guide = None
-    if hint is not None:
-        hint = hint[:: -(-len(hint) // 4096)]
-        hint = np.unique(hint[target.log_density(hint) > -np.inf], axis=0)
-        if len(hint) >= max(100, 2 * target.size) and _are_typical(target, hint):
-            guide = Fit(hint, np.zeros(len(hint)))
-    return _draw_afresh(
-        target, guide, (lambda: guide.points) if guide else None, True, tolerance, rng
-    )
+    if hint is None:
+        return _draw_afresh(target, None, None, True, tolerance, rng)
+    hint = hint[:: -(-len(hint) // 4096)]
+    hint = np.unique(hint[target.log_density(hint) > -np.inf], axis=0)
+    if len(hint) >= max(100, 2 * target.size) and _are_typical(target, hint):
+        guide = Fit(hint, np.zeros(len(hint)))
+        return _draw_afresh(target, guide, lambda: guide.points, True, tolerance, rng)
+    # They are not the posterior, but may still show a mode that the search would miss.
+    return _draw_afresh(target, None, None, True, tolerance, rng, rng.permutation(hint)[:LEADS])
 
 
 def _are_typical(target: Target, points: np.ndarray) -> bool:
@@ -156,9 +157,13 @@ def _draw_afresh(
     look: bool,
     tolerance: float,
     rng: np.random.Generator,
+    known: np.ndarray | None = None,
 ) -> Fit:
-    """A new fit. `old` and `start`, which makes draws near the posterior, only save work."""
-    known = np.empty((0, target.size))
+    """A new fit. `old` and `start`, which makes draws near the posterior, only save work.
+
+    A search, if it is to `look`, also starts from some of the old draws, or from `known` points.
+    """
+    known = np.empty((0, target.size)) if known is None else known
     if old and old.effective_size:
         known = old.points[resample(old.weights, LEADS, rng)]
     if not look:
@@ -217,10 +222,10 @@ def _several_modes(
 
 
 def _nearest_peak(target: Target, old: Fit) -> Peak | None:
-    if not modes.can_climb(target) or target.size > (30 if old.chains else modes.MAX_SIZE):
+    if not can_climb(target) or target.size > (30 if old.chains else modes.MAX_NEWTON_SIZE):
         return None
     spread = from_moments(old.points, np.full(len(old.points), 1 / len(old.points)))
-    peaks = modes.climb(target, (old.weights @ old.points)[None], spread.factors, 20, slack=0.3)
+    peaks = climb(target, (old.weights @ old.points)[None], spread.factors, 20, slack=0.3)
     return peaks[0] if peaks and peaks[0].converged else None
 
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from pymc_newhyp.inference import scouts
+from pymc_newhyp.inference.climbing import Peak
 from pymc_newhyp.inference.fit import Fit
-from pymc_newhyp.inference.modes import Peak
 from pymc_newhyp.inference.proposals import Proposal, from_moments
 from pymc_newhyp.inference.target import Target
 

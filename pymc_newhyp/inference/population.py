@@ -40,6 +40,8 @@ NEGLIGIBLE = 15.0
 EVEN_SHARE = 0.15
 # The share of the posterior that one draw may hold, or that may lie out of the draws' reach.
 UNSEEN = 0.01
+# A walk starts from the outermost of this many draws. Its stride is in a patch's deviations.
+OUTERMOST, WALK_STEPS, STRIDE = 500, 16, 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +82,8 @@ def refine(
         if not fit.effective_size:
             break
         pending, missed = mixture.cover(pending, fit)
-        if not missed and previous and _is_steady(fit, previous, needed):
+        steady = not missed and previous and _is_steady(fit, previous, needed)
+        if steady and not mixture.walk_outward(fit):
             if guides.witness is None:
                 return _thinned(fit, rng)
             witnesses = guides.witness()
@@ -176,6 +179,29 @@ class _Mixture:
         if heavy.any():
             chosen = resample(heavy, PATCH_BUDGET // fit.points.shape[1], self.rng)
             self._patch(fit.points[np.unique(chosen)], fit)
+
+    def walk_outward(self, fit: Fit) -> bool:
+        """Follow the high ground on from the outermost draws. Returns whether mass was missed.
+
+        Draws seldom land on a thin, curved ridge beyond the last patch, however long it goes on.
+        """
+        size, draws = fit.points.shape[1], fit.points[resample(fit.weights, OUTERMOST, self.rng)]
+        points = draws[np.r_[draws.argmax(axis=0), draws.argmin(axis=0)]]
+        headings, missed = np.vstack([np.eye(size), -np.eye(size)]), 0.0
+        for _ in range(WALK_STEPS if size <= FEW_PARAMETERS else 0):
+            means, factors, masses = patches.around(self.target, points)
+            shares = np.exp(np.minimum(masses - fit.log_evidence, 0))
+            thin = self.log_weights(means) > fit.log_evidence + np.log(THIN)
+            self.patches += zip(means[thin], factors[thin], strict=True)
+            missed += shares[thin].sum()
+            if not (going := shares > UNSEEN / 100).any():
+                break
+            # Along the axis that makes the most headway.
+            headway = (headings[:, None] @ factors)[:, 0]
+            best = np.abs(headway) == np.abs(headway).max(axis=1, keepdims=True)
+            points = means + STRIDE * (factors @ (best * np.sign(headway))[..., None])[..., 0]
+            points, headings = points[going], headings[going]
+        return missed > UNSEEN / 3
 
     def _patch(self, points: np.ndarray, fit: Fit) -> np.ndarray:
         """Add a patch at each point, and return its log share of the evidence."""

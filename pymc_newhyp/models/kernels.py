@@ -10,9 +10,10 @@ from functools import partial, reduce, singledispatch
 from typing import Any
 
 import numpy as np
+import pytensor
+import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import Apply, Constant, FunctionGraph, Op
-from pytensor.ifelse import IfElse
 from pytensor.scalar import basic as scalar
 from pytensor.scalar.math import Log1mexp, Softplus
 from pytensor.tensor import TensorType
@@ -28,6 +29,8 @@ from pymc_newhyp.models.batched import Kernel, over_draws
 from pymc_newhyp.models.graphs import rebuild
 
 SHORT_AXIS = 8
+# Its module differs between the versions of PyTensor that we support.
+IfElse: Any = type(pytensor.ifelse(pt.iscalar(), pt.dscalar(), pt.dscalar()).owner.op)
 
 
 def link(graph: FunctionGraph) -> Kernel:
@@ -101,7 +104,7 @@ def _inner_graph(op: OpFromGraph, node: Apply) -> Kernel:
 
 
 @kernel.register(IfElse)
-def _branch(op: IfElse, node: Apply) -> Kernel:
+def _branch(op: Any, node: Apply) -> Kernel:
     def choose(condition: Any, *branches: Any) -> Any:
         chosen = branches[: op.n_outs] if condition else branches[op.n_outs :]
         return chosen if op.n_outs > 1 else chosen[0]

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pymc as pm
 import pytensor.tensor as pt
 from pymc.logprob.transforms import LogTransform
 from pytensor.graph import Variable
@@ -13,7 +12,7 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor.special import LogAddExp, LogSumExp
 
 from pymc_newhyp.models.checks import agree
-from pymc_newhyp.models.graphs import op_of, reads
+from pymc_newhyp.models.graphs import reads
 from pymc_newhyp.models.parameters import Parameter
 from pymc_newhyp.models.prior import Prior
 from pymc_newhyp.models.structure import Structure
@@ -79,10 +78,11 @@ class SortedPrior(Prior):
 def possible_labels(structure: Structure) -> list[Labels]:
     """Ways to label the model's mixture, if it has one that is not in order already."""
     parameters = structure.parameters
-    mixture = any(isinstance(op_of(d), pm.Mixture) for d in structure.distributions)
     keys = [(p.transform is not None, i) for i, p in enumerate(parameters) if _sortable(p)]
     by_hand = component_log_densities(structure) is not None
-    if not (keys and (mixture or by_hand)) or any(parameter.ordered for parameter in parameters):
+    if not (keys and (structure.observes_mixture or by_hand)) or any(
+        parameter.ordered for parameter in parameters
+    ):
         return []
     key = min(keys)[1]
     (count,) = parameters[key].shape

@@ -129,6 +129,10 @@ class Structure:
         return [name for name, x in self.inputs.items() if x in read and name not in outcomes]
 
     @property
+    def observes_mixture(self) -> bool:
+        return any(isinstance(op_of(x), pm.Mixture) for x in self.distributions)
+
+    @property
     def arguments(self) -> list[Variable]:
         return [self.count, *self.inputs.values()]
 

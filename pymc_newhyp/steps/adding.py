@@ -32,7 +32,7 @@ MIN_DRAWS, EVEN_DRAWS, MAX_DRAWS = 200, 1000, 4000
 KEPT_VALUES = 1_000_000
 # The tolerance of a fit that is needed only for its draws.
 ROUGH = 0.2
-MAX_SELF_FORECASTS = 40
+MAX_SELF_FORECASTS, SETTLED = 40, 0.005
 
 
 def add(
@@ -160,7 +160,7 @@ class _Newcomer:
                 halves,
                 self._forecast(self._entered(self._tilt(halves), ROUGH), weight),
             )
-            if _spread(halves) <= 1.005 * _spread(before):
+            if abs(_spread(halves) - _spread(before)) <= SETTLED * _spread(before):
                 return halves
         raise NewhypError(
             f"Hypothesis {self.name!r}: its own forecast grows without settling. Raise `strength`, "

@@ -74,7 +74,7 @@ def spread_over(values, count=25):
 
 
 def at_outcomes(y, x, *outer):
-    return spread_over(y)
+    return np.r_[spread_over(y), np.linspace(y.min(), y.max(), 25)]
 
 
 def at_residuals(y, x, *outer):
@@ -296,7 +296,7 @@ FAMILIES = {
         lambda y, x, w, a, b: mixture(y, w, (a, 1), (b, 1)),
         lambda y, x, w, a, b: either(w, normal(y, a, 0), normal(y, b, 0)),
         two_clusters,
-        dict.fromkeys([1, 2], lambda y, x, *outer: spread_over(y, 12)),
+        dict.fromkeys([1, 2], at_outcomes),
     ),
     "upper bound": Family(
         "bounded",

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from pymc_newhyp.errors import NewhypError
+from pymc_newhyp import NewhypError, log_evidence
 from pymc_newhyp.models.bambi import translate
 
 pytestmark = pytest.mark.filterwarnings(r"ignore:::bambi.*")
@@ -446,3 +446,14 @@ def test_table_holds_the_rows_that_bambi_kept():
 def test_unsupported_models_are_refused(formula, options, message):
     with pytest.raises(NewhypError, match=message):
         translate(model_of(formula, **options))
+
+
+@pytest.mark.parametrize("family", ["cumulative", "sratio"])
+def test_an_ordinal_level_with_no_rows_is_named_and_the_advice_works(family):
+    rng = np.random.default_rng(0)
+    grades = pd.Categorical(rng.choice([1, 2, 4], 40), [1, 2, 3, 4], ordered=True)
+    rows = pd.DataFrame({"x": rng.normal(size=40), "y": grades})
+    with pytest.raises(NewhypError, match=r"\['3'\] have none.*remove_unused_categories"):
+        log_evidence(bmb.Model("y ~ x", rows, family=family))
+    rows["y"] = rows["y"].cat.remove_unused_categories()
+    assert -60 < log_evidence(bmb.Model("y ~ x", rows, family=family), random_seed=1).value < -40

@@ -71,6 +71,7 @@ def test_compare_has_the_exact_leave_one_out_scores():
     theirs = az.compare({name: ensemble[name].idata for name in ensemble}, round_to="none")
     columns = ["elpd", "p", "dse", "weight"]
     pd.testing.assert_frame_equal(comparison[columns], theirs[columns], atol=0.01)
+    np.testing.assert_allclose(comparison["se"], theirs["se"], rtol=1e-3)
     labels = az.plot_compare(comparison).viz["figure"].item().axes[0].get_yticklabels()
     assert {label.get_text() for label in labels} == set(ensemble)
 
