@@ -118,9 +118,13 @@ def integrate(
     rank = min(width * (width + 3) // 2, 20)
     probes = np.vstack([prior.draw(4 + 2 * rank, rng), rng.normal(0, 1, (3, prior.size))])
     probes, every = _valid(integrand, probes), _distinct_draws(integrand)
-    if _all_far(integrand, every, probes):
+    nodes, found = _reduce(integrand, every, probes, rank)
+    continuous = any(x.dtype.kind == "f" for x in integrand.outcomes.values())
+    if continuous and found < rank and len(nodes.rows):
+        # Seen from far off the forecast's scale, as with raw covariates, rounding hides its spread.
         probes = np.vstack([_pilot_draws(integrand, every, probes, rng)[: 2 + rank], probes[:6]])
-    nodes, exact = _reduce(integrand, every, probes, rank)
+        nodes, found = _reduce(integrand, every, probes, rank)
+    exact = found <= rank
     if not len(nodes.rows):
         raise NewhypError(
             "it gives no probability to any outcome that the forecast expects, so the forecast "
@@ -141,8 +145,7 @@ def integrate(
         nodes, rank = _binned(nodes, bins), max(rank, MAX_RANK // bins)
     nodes, _ = _reduce(integrand, nodes, probes, rank)
     # Only a density can rise without bound at a heavy node.
-    bounded = exact or all(x.dtype.kind != "f" for x in integrand.outcomes.values())
-    enough = 0 if bounded else int(min(3 * strength, MANY_NODES))
+    enough = 0 if exact or not continuous else int(min(3 * strength, MANY_NODES))
     if separable and len(nodes.rows) > (MANY_NODES if exact else max(enough, MANY_NODES // 4)):
         nodes = _merge_rows(integrand, nodes, pilot(), enough)
     return integrand.blocks(nodes), max(0.0, round(1 - kept.mean(), 12))
@@ -187,19 +190,6 @@ def _valid(integrand: Integrand, probes: np.ndarray) -> np.ndarray:
     return probes[integrand.density.prior.log_density(probes) > -np.inf]
 
 
-def _all_far(integrand: Integrand, nodes: Nodes, probes: np.ndarray) -> bool:
-    """Whether no probe is on the forecast's scale, as with raw covariates or tiny outcomes.
-
-    Seen from so far, a row's draws have a mean, but rounding hides their spread.
-    """
-    row = nodes.take(nodes.rows == nodes.rows[len(nodes.rows) // 2]) if len(nodes.rows) else nodes
-    values = integrand.at(probes, row) if len(row.rows) > FEW_NODES else np.empty((0, 0))
-    values = values[:, np.isfinite(values).any(axis=0)]
-    with np.errstate(all="ignore"):
-        spreads = values.std(axis=1) if values.size else np.ones(1)
-    return not np.any((spreads > 1e-3) & (spreads < 1e3))
-
-
 def _distinct_draws(integrand: Integrand) -> Nodes:
     """Each row's distinct draws, short of those so far out that their mean would never settle."""
     count, rows = next(iter(integrand.outcomes.values())).shape[:2]
@@ -226,9 +216,12 @@ def _distinct_draws(integrand: Integrand) -> Nodes:
 
 def _reduce(
     integrand: Integrand, nodes: Nodes, probes: np.ndarray, max_rank: int
-) -> tuple[Nodes, bool]:
-    """A few nodes for each group, all within the support, and whether they are exact."""
-    parts, exact = [nodes.take(slice(0))], True
+) -> tuple[Nodes, int]:
+    """A few nodes for each group, all within the support, and the largest group's rank.
+
+    They are exact if that is within `max_rank`.
+    """
+    parts, found = [nodes.take(slice(0))], 0
     for many in nodes.by_group(NODES_AT_ONCE):
         chunk = nodes.take(many)
         values = integrand.at(probes, chunk)
@@ -247,9 +240,9 @@ def _reduce(
             fewer, rank = _fewer_weights(values[:, index].swapaxes(0, 1), padded, max_rank)
             weights[index] = 0
             np.add.at(weights, index[fewer > 0], fewer[fewer > 0])
-            exact &= rank <= max_rank
+            found = max(found, rank)
         parts.append(replace(chunk, weights=weights).take(weights > 0))
-    return Nodes.join(parts), exact
+    return Nodes.join(parts), found
 
 
 def _fewer_weights(

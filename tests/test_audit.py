@@ -9,7 +9,7 @@ from tests.known import priors
 from tests.known.nested import log_integral
 
 # Each of these was once wrong or refused, for a reason of its own.
-ONCE_FAILED = [44, 73, 93, 109, 156, 220, 282, 292, 322, 359, 750, 1331]
+ONCE_FAILED = [44, 73, 93, 109, 156, 220, 282, 292, 322, 359, 750, 1331, 2900, 3255, 3490, 3930]
 PRIORS = priors.REAL | priors.RATE | priors.CHANCE
 
 
@@ -29,7 +29,7 @@ def test_the_quadrature_integrates_each_prior_to_one(prior):
 def test_the_quadrature_follows_a_thin_curved_ridge():
     def log_density(points):
         a, b, c = points.T
-        ridge = stats.norm.logpdf(b, a**2, 1e-4) + stats.laplace.logpdf(c, a * b, 1e-3)
+        ridge = stats.norm.logpdf(b, a**2, 1e-4) + priors.laplace(1e-3).logpdf(c - a * b)
         return stats.norm.logpdf(a, 3, 2) + ridge
 
     assert log_integral(log_density, [lambda outer: priors.LINE] * 3) == pytest.approx(0, abs=0.002)

@@ -172,3 +172,9 @@ def test_an_icar_prior_with_a_free_scale_is_refused():
         pm.Normal("y", areas[pm.Data("area", [0, 1])], observed=[0.1, 0.2])
     with pytest.raises(nh.NewhypError, match=r"'areas'.*sigma \* pm.ICAR"):
         nh.log_evidence(model)
+
+
+def test_an_outcome_at_a_pole_of_the_density_is_refused():
+    model = outcome_of(lambda shape: pm.Beta("y", shape, 1, observed=[0.4, 0.0, 0.7]))
+    with pytest.raises(nh.NewhypError, match="infinite at one of the outcomes"):
+        nh.log_evidence(model, random_seed=1)

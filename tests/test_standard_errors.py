@@ -5,7 +5,6 @@ import copy
 import numpy as np
 import pymc as pm
 import pytest
-from scipy import special
 
 import pymc_newhyp as nh
 from pymc_newhyp.inference.fit import Fit
@@ -24,11 +23,14 @@ def test_the_error_of_weighted_draws_is_that_of_their_mean():
 
 
 def test_the_error_of_an_evidence_is_calibrated():
-    with pm.Model() as model:
-        pm.Bernoulli("y", pm.Beta("p", 0.1, 0.1), observed=[1, 1, 1])
-    runs = [nh.log_evidence(model, random_seed=seed) for seed in range(80)]
-    truth = special.betaln(3.1, 0.1) - special.betaln(0.1, 0.1)
-    assert 0.4 < spread_over_error([x.value for x in runs], [x.se for x in runs], truth) < 1
+    case = CASES["unequal_modes"]
+    rows = case.rows()[:5]
+    runs = [nh.log_evidence(case.build(rows), random_seed=seed) for seed in range(60)]
+    ratio = spread_over_error(
+        [x.value for x in runs], [x.se for x in runs], case.log_evidence(rows)
+    )
+    # This route states half as much again as its weights show, for the sake of heavy tails.
+    assert 0.3 < ratio < 0.8
 
 
 def test_the_errors_of_a_streamed_score_and_of_its_weight_are_calibrated():

@@ -29,6 +29,8 @@ class Peak:
 
     def distances(self, points: np.ndarray) -> np.ndarray:
         """In its standard deviations."""
+        if not np.isfinite(self.log_mass):
+            return np.full(len(points), np.inf)
         with np.errstate(over="ignore", invalid="ignore"):
             return np.linalg.norm(np.linalg.solve(self.factor, (points - self.point).T), axis=0)
 
@@ -75,6 +77,7 @@ def climb(
         points[active], values[active] = _line_search(target, here, height, step, promised)
         settled = (curvatures.min(axis=1) > 0.01) & (curvatures.max(axis=1) < 100)
         converged[active] = settled & (promised < slack) & np.isfinite(height)
+        converged[active] &= np.isfinite(np.linalg.slogdet(factors[active])[1])
         with np.errstate(invalid="ignore"):
             stalls[active] = np.where(values[active] - height > 1e-3, 0, stalls[active] + 1)
         active = active[~converged[active] & (stalls[active] < PATIENCE)]

@@ -170,6 +170,7 @@ def _draw_afresh(
         assert old is not None
         peak = _nearest_peak(target, old)
         fit = _one_mode(target, peak, old, start, Guides(known), tolerance, rng)
+        soundness.check(fit, target)
         return replace(old, **{name: getattr(fit, name) for name in DRAWS_FIELDS})
     leads = np.vstack([scouts.leaders(old, LEADS), known]) if old else known
     landscape = modes.survey(target, leads, rng)
@@ -182,9 +183,7 @@ def _draw_afresh(
             # The old draws may sit on a peak that no longer matters.
             old, start = None, lambda: importance.laplace(peak).draw(PARTICLES, rng)
         fit = _one_mode(target, peak, old, start, guides, tolerance, rng)
-    if fit.chains:
-        soundness.check_rounding(fit, target, rng)
-    soundness.check_defined(fit, target)
+    soundness.check(fit, target)
     fit = replace(
         fit,
         looked_at=max(target.information, 1e-9),

@@ -70,25 +70,31 @@ def refine(
     guides: Guides,
     tolerance: float,
     rng: np.random.Generator,
-) -> Fit | None:
-    """A fit from draws near the target, if two rounds agree and the guides show nothing missed."""
+) -> tuple[Fit | None, float]:
+    """A fit from draws near the target, if two rounds agree and the guides show nothing missed.
+
+    Also returns a log evidence that the draws have shown to be reached, which binds other routes.
+    """
     size, needed = points.shape[1], max(500, (2 * CAUTION / tolerance) ** 2 / 2)
     mixture, patient = _Mixture(target, rng), size <= FEW_PARAMETERS
     anchors = points = points[:: -(-len(points) // KEPT)]
     pending, count, previous = np.vstack([guides.landmarks, anchors[::8]]), DRAWS, None
+    least = -np.inf
     for attempt in range(MORE_ROUNDS if patient else ROUNDS):
         mixture.refit(points, previous)
         fit = mixture.sample(count)
         if not fit.effective_size:
             break
+        if fit.effective_size > 30:
+            least = max(least, fit.log_evidence - 5 * fit.error)
         pending, missed = mixture.cover(pending, fit)
         steady = not missed and previous and _is_steady(fit, previous, needed)
         if steady and not mixture.walk_outward(fit):
             if guides.witness is None:
-                return _thinned(fit, rng)
+                return _thinned(fit, rng), least
             witnesses = guides.witness()
             if np.mean(mixture.log_weights(witnesses) > _log_reach(fit)) <= 2 * UNSEEN:
-                return _thinned(fit, rng)
+                return _thinned(fit, rng), least
             pending, _ = mixture.cover(np.vstack([witnesses, pending]), fit)
             anchors = np.vstack([anchors[::2], witnesses])
         mixture.cover_heaviest(fit)
@@ -96,12 +102,16 @@ def refine(
         if attempt > 1 and wanted > 2 * MAX_DRAWS and not patient:
             break
         # While patches still help, more draws would be wasted.
-        growth = 2 if patient else 8
-        count, previous = int(min(wanted + DRAWS, growth * count, MAX_DRAWS)), fit
+        most = (
+            min(2 * count, MAX_DRAWS if wanted < MAX_DRAWS / 4 else 8 * DRAWS)
+            if patient
+            else 8 * count
+        )
+        count, previous = int(min(wanted + DRAWS, most, MAX_DRAWS)), fit
         if fit.effective_size > 10 * size:
             found = fit.points[resample(fit.weights**FLATTENING, KEPT, rng)]
             points = np.vstack([anchors[::2], found])
-    return None
+    return None, least
 
 
 def _log_reach(fit: Fit) -> float:
@@ -191,7 +201,7 @@ class _Mixture:
         for _ in range(WALK_STEPS if size <= FEW_PARAMETERS else 0):
             means, factors, masses = patches.around(self.target, points)
             shares = np.exp(np.minimum(masses - fit.log_evidence, 0))
-            thin = self.log_weights(means) > fit.log_evidence + np.log(THIN)
+            thin = (self.log_weights(means) > fit.log_evidence + np.log(THIN)) & (shares > 0)
             self.patches += zip(means[thin], factors[thin], strict=True)
             missed += shares[thin].sum()
             if not (going := shares > UNSEEN / 100).any():

@@ -49,10 +49,11 @@ def settle(
     rng: np.random.Generator,
 ) -> Fit:
     """From `points`, which need only be near the posterior, work until the evidence is sure."""
-    size = target.size
-    plain_will_do = size <= population.FEW_PARAMETERS and not target.density.hierarchy.funnel
-    if plain_will_do and (fit := population.refine(target, points, guides, tolerance, rng)):
-        return fit
+    size, least = target.size, -np.inf
+    if size <= population.FEW_PARAMETERS and not target.density.hierarchy.funnel:
+        fit, least = population.refine(target, points, guides, tolerance, rng)
+        if fit:
+            return fit
     count = CHAINS * (4 if rough and size <= 30 else 1)
     starts = points[rng.choice(len(points), count, replace=len(points) < count)]
     plan = Round(points, starts, rough, clustered=rough)
@@ -65,7 +66,9 @@ def settle(
         plain = warp.backward(pooled).reshape(draws.shape)
         if attempt < 2 and size <= population.MAX_SIZE:
             warped = guides.mapped(warp.forward)
-            if fit := population.refine(chains.target, pooled, warped, tolerance, rng):
+            fit, shown = population.refine(chains.target, pooled, warped, tolerance, rng)
+            least = max(least, shown)
+            if fit and fit.log_evidence + 4 * fit.error >= least:
                 return replace(fit, points=warp.backward(fit.points))
         elif attempt or len(points) >= max(8 * size, 1000):
             error, sticky = np.inf, stickiness(draws, values)
@@ -73,6 +76,9 @@ def settle(
                 value, error = bridge.estimate(chains.target, draws, values, plan.clustered, rng)
                 # Slow chains remember the start they shared, so they differ less than they err.
                 error *= 1 + 2 * sticky
+                if value + 4 * error < least:
+                    # Importance sampling has found mass that the chains do not reach.
+                    raise _failure(np.inf)
                 if error <= 0.9 * tolerance:
                     return _thinned(plain, value, error)
                 sweeps *= 4 if error > 2 * tolerance and attempt > 1 else 2

@@ -16,8 +16,19 @@ AT_CLIFF, NOISY = 0.015, 0.1
 NOISE = 0.03
 
 
-def check_rounding(fit: Fit, target: Target, rng: np.random.Generator) -> None:
-    prior, points = target.density.prior, fit.points[resample(fit.weights, DRAWS, rng)]
+def check(fit: Fit, target: Target) -> None:
+    # A generator of its own, as whether a graph has ever failed must not change the run.
+    rng = np.random.default_rng(0)
+    points = fit.points[resample(fit.weights, DRAWS, rng)]
+    _check_edges(points, target, rng)
+    if fit.chains:
+        _check_noise(points[::16], target)
+    if target.density.row_program.has_failed and target.blocks:
+        _check_defined(points[::8], target)
+
+
+def _check_edges(points: np.ndarray, target: Target, rng: np.random.Generator) -> None:
+    prior = target.density.prior
     for parameter, where in zip(prior.parameters, prior.slices, strict=True):
         far = np.abs(points[:, where]) > FAR
         if parameter.transform is None or far.any(axis=1).mean() <= AT_CLIFF:
@@ -32,9 +43,11 @@ def check_rounding(fit: Fit, target: Target, rng: np.random.Generator) -> None:
                 "point can tell apart, and would be left out of the evidence. Give it a less "
                 "extreme prior, or put the prior on its log or logit."
             )
-    few = points[::16]
+
+
+def _check_noise(points: np.ndarray, target: Target) -> None:
     with np.errstate(invalid="ignore"):
-        jitter = np.abs(target.log_density(few * (1 + 1e-14)) - target.log_density(few))
+        jitter = np.abs(target.log_density(points * (1 + 1e-14)) - target.log_density(points))
     if np.mean(jitter > NOISE) > NOISY:
         raise NewhypError(
             "its log density is rounding noise where its posterior lies: it changes with the last "
@@ -43,15 +56,10 @@ def check_rounding(fit: Fit, target: Target, rng: np.random.Generator) -> None:
         )
 
 
-def check_defined(fit: Fit, target: Target) -> None:
+def _check_defined(points: np.ndarray, target: Target) -> None:
     """Where a graph raises, its density counts as zero. That must be far from the posterior."""
-    density = target.density
-    if not density.row_program.has_failed or density.prior.discrete or not target.blocks:
-        return
-    # With a generator of its own, so that the run does not depend on what has failed before.
-    points = fit.points[resample(fit.weights, 64, np.random.default_rng(0))]
-    mean = fit.weights @ fit.points
-    points = mean + PUSH * (points - mean)
+    density, mean = target.density, points.mean(axis=0)
+    points = points if density.prior.discrete else mean + PUSH * (points - mean)
     for point in points[density.prior.log_density(points) > -np.inf]:
         try:
             density.run(density.row_program, point[None], target.blocks[-1].rows)

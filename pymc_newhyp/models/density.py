@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
+from itertools import product
 from typing import Any, Self
 
 import cloudpickle
@@ -102,12 +103,22 @@ class Density:
             for down, across, part in self._chunks(len(points), block.rows):
                 values = self.run_where_defined(self.row_program, points[down], part)
                 total[down] += values @ weights[across]
-        if np.count_nonzero(total == np.inf) > len(total) / 10 > 1:
-            raise NewhypError(
-                "its density is infinite at one of the outcomes, such as a zero under a Gamma or "
-                "a Beta. Model such values with a hurdle or with censoring."
-            )
+        if np.count_nonzero(infinite := total == np.inf) > len(total) / 10:
+            self._refuse_pole(points[infinite][:4], block.rows)
         return np.where(np.isfinite(total), total, -np.inf)
+
+    def _refuse_pole(self, points: np.ndarray, rows: Rows) -> None:
+        """Beside a pole the density is finite. Where a term has only overflowed, it is not."""
+        infinite = self.pointwise(points, rows) == np.inf
+        for outcome, step in product(self.structure.outcomes, (1e-9, -1e-9)):
+            if outcome.discrete:
+                continue
+            beside = rows.with_columns({outcome.column: rows.columns[outcome.column] + step})
+            if np.isfinite(self.pointwise(points, beside)[infinite]).any():
+                raise NewhypError(
+                    "its density is infinite at one of the outcomes, such as a zero under a Gamma "
+                    "or a Beta. Model such values with a hurdle or with censoring."
+                )
 
     @cached_property
     def _gradients(self) -> tuple[Program, Program] | None:

@@ -1,14 +1,16 @@
 """Draw a random variable once for each of many values of its parents."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+import pytensor
 from pytensor.graph import FunctionGraph, Variable
 from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
-from pymc_newhyp.models.graphs import op_of, rebuild
+from pymc_newhyp.models.graphs import op_of, reads, rebuild
 from pymc_newhyp.models.kernels import draw_from, link
 from pymc_newhyp.models.program import Program
 
@@ -40,7 +42,8 @@ class Drawer:
             generators = [generator.type() for generator in shared]
             outputs = rebuild([variable], dict(zip(shared, generators, strict=True)))
             self.generator_count = len(generators)
-            self.single = link(FunctionGraph([*generators, *batched, *fixed], outputs, clone=True))
+            self.graph = FunctionGraph([*generators, *batched, *fixed], outputs, clone=True)
+            self.single = link(self.graph)
 
     def __call__(
         self,
@@ -59,8 +62,22 @@ class Drawer:
             generators = [rng] * self.generator_count
             for draw in range(shape[0]):
                 parents = [values[draw, ...] for values in batched]
-                draws[draw] = self.single(*generators, *parents, *fixed)[0]
+                draws[draw] = self._one(*generators, *parents, *fixed)
             return draws
+
+    def _one(self, *inputs: Any) -> np.ndarray:
+        try:
+            return self.single(*inputs)[0]
+        except TypeError:
+            # Within a scan, only a compiled draw takes a number of trials that is a float.
+            read = reads(self.graph.outputs)
+            used = [i for i, x in enumerate(self.graph.inputs) if x in read]
+            compiled = pytensor.function([self.graph.inputs[i] for i in used], self.graph.outputs)
+            # It copies a generator instead of advancing it, so each call needs a new one.
+            self.single = lambda *values: compiled(
+                *(values[i].spawn(1)[0] if i < self.generator_count else values[i] for i in used)
+            )
+            return self.single(*inputs)[0]
 
     def _all_at_once(
         self, shape: tuple[int, ...], parameters: list[np.ndarray], rng: np.random.Generator

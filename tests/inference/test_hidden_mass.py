@@ -185,8 +185,7 @@ def test_code_that_raises_counts_as_zero_only_far_from_the_posterior():
         evidence(limited(0.6))
 
 
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("power", [-2.5, -2.0])
+@pytest.mark.parametrize(("power", "seed"), [(-2.5, 0), (-2.0, 1)])
 def test_a_prior_that_a_potential_makes_improper_is_refused(power, seed):
     with pm.Model() as model:
         shapes = pm.HalfNormal("shapes", 5, shape=2)

@@ -24,8 +24,8 @@ def log_integral(log_density, knots, tolerance=1e-4):
         if axis == len(knots):
             values = log_density(outer)
             return np.where(np.isfinite(values), values, -np.inf)
-        x = knots[axis](outer)
-        x = np.sort(np.broadcast_to(x, (len(outer), np.shape(x)[-1])))
+        x = np.asarray(knots[axis](outer), float)
+        x = np.sort(np.broadcast_to(x, (len(outer), x.shape[-1])))
         distinct = np.diff(x, prepend=-np.inf) > 0
         line, x = np.nonzero(distinct)[0], x[distinct]
         f = over_inner_axes(np.c_[outer[line], x])

@@ -31,6 +31,11 @@ def positive(kind, build, frozen, knots=LOGS):
     return Prior(kind, build, lambda u: frozen.logpdf(np.exp(u)) + u, knots)
 
 
+def laplace(scale):
+    """The log density of `stats.laplace` underflows in the tails."""
+    return stats.laplace_asymmetric(1, 0, scale)
+
+
 def gamma(kind, shape, rate):
     constant = shape * np.log(rate) - special.gammaln(shape)
     return Prior(
@@ -81,7 +86,7 @@ REAL = {
     ),
     "Cauchy(0, 0.707)": real("heavy", lambda n: pm.Cauchy(n, 0, 0.707), stats.cauchy(0, 0.707)),
     "t(3, 0, 0.2)": real("heavy", lambda n: pm.StudentT(n, 3, sigma=0.2), stats.t(3, 0, 0.2)),
-    "Laplace(0, 0.3)": real("kinked", lambda n: pm.Laplace(n, 0, 0.3), stats.laplace(0, 0.3)),
+    "Laplace(0, 0.3)": real("kinked", lambda n: pm.Laplace(n, 0, 0.3), laplace(0.3)),
     "AsymmetricLaplace(4)": real(
         "kinked",
         lambda n: pm.AsymmetricLaplace(n, kappa=4, mu=0, b=1),
@@ -107,7 +112,7 @@ SCALE = {
         LOGS.clip(max=np.log(999.9999)),
     ),
     "exp Laplace(0, 0.5)": real(
-        "kinked", lambda n: pm.math.exp(pm.Laplace(n, 0, 0.5)), stats.laplace(0, 0.5), LOGS
+        "kinked", lambda n: pm.math.exp(pm.Laplace(n, 0, 0.5)), laplace(0.5), LOGS
     ),
 }
 RATE = SCALE | {"Gamma(0.001, 0.001)": gamma("vague", 0.001, 0.001)}

@@ -76,9 +76,9 @@ def test_a_markov_chain_that_looks_its_states_up_in_a_table():
     with pm.Model() as model:
         states = pm.CustomDist(
             "states",
-            logp=lambda s: np.log(0.5) + pt.log(moves)[s[:-1], s[1:]].sum(),
-            signature="->(n)",
-            shape=3,
+            np.zeros(3),
+            logp=lambda s, _: np.log(0.5) + pt.log(moves)[s[:-1], s[1:]].sum(),
+            signature="(n)->(n)",
             dtype="int64",
         )
         pm.Normal("y", 1.5 * states, observed=Y[:3])
@@ -127,7 +127,7 @@ def test_a_marginalised_outcome_that_cannot_be_resized():
             "Simulator.*no likelihood",
         ),
         (lambda a: pm.Normal("y", a + pm.Normal.dist(), observed=Y), "random"),
-        (lambda a: pm.Normal("y", a * np.ones(5) + pm.Data("x", X), observed=Y), "broadcast"),
+        (lambda a: pm.Normal("y", a * np.ones(5) + pm.Data("x", X), observed=Y), "shape"),
     ],
     ids=["simulator", "unnamed draw", "shapes"],
 )
