@@ -49,7 +49,7 @@ class Ensemble:
     draws : int
         How many draws `.idata`, `predict` and `forecast` return.
     tolerance : float
-        The largest Monte Carlo standard error allowed in a log score.
+        The largest Monte Carlo standard error allowed in a fit's log score.
     executor : concurrent.futures.Executor or distributed.Client, optional
         Runs the hypotheses side by side, with the same results.
     progressbar : bool

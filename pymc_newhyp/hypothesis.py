@@ -27,8 +27,8 @@ class Hypothesis:
     ----------
     model : pymc.Model or bambi.Model
     idata : xarray.DataTree, optional
-        Posterior draws from any sampler. They guide the fit in place of a search, and are checked
-        against the model and its rows, so that wrong draws cost time and never give a wrong number.
+        Posterior draws from any sampler. They guide the fit and the search for modes. They are
+        checked against the model, so that wrong draws cost time and never give a wrong number.
     prepare : callable, optional
         ``prepare(batch)`` returns the values of `pm.Data` containers, by name: design matrices,
         codes, scaled columns. Containers that it leaves out take the column of the same name.
