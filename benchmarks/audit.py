@@ -36,7 +36,10 @@ def audit(seed, idle=0):
     else:
         result |= {"error": ensemble["model"].log_score, "se": ensemble["model"].log_score_se}
     result["seconds"] = time.perf_counter() - began
-    result["error"] -= case.log_evidence()
+    truth = case.log_evidence()
+    if truth == -np.inf and "impossible" in result["refusal"]:
+        return result | {"refusal": "", "wrong": False}
+    result["error"] -= truth
     right = abs(result["error"]) <= max(0.1, 4 * result["se"])
     return result | {"wrong": not right and not result["refusal"]}
 

@@ -7,6 +7,7 @@ a Hamiltonian move in the proposal's metric, or random-walk moves.
 import numpy as np
 
 from pymc_newhyp.inference import proposals
+from pymc_newhyp.inference.indicators import Switches
 from pymc_newhyp.inference.proposals import Proposal
 from pymc_newhyp.inference.target import LogDensity
 
@@ -58,6 +59,7 @@ class Chains:
         self.values, self.slopes = self._evaluate(points)
         self.step = step or size ** (-0.25 if self.guided else -0.5)
         self.jumps = True
+        self.switches = [Switches.fitted(entries, points) for entries in target.indicators]
 
     def _evaluate(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if not self.guided:
@@ -79,6 +81,10 @@ class Chains:
             if self.jumps:
                 rates = [self._jump() for _ in range(3 if len(self.proposal.shares) > 1 else 1)]
                 self.jumps = not adapt or rates[0] > 0.01
+            for switches in self.switches:
+                for _ in range(int(len(switches.entries) * reach)):
+                    points, correction = switches.propose(self.points, self.rng)
+                    self._accept(points, *self._evaluate(points), correction)
             if self.guided:
                 leapfrogs = int(np.clip(np.ceil(1.8 / self.step), 2, MAX_LEAPFROGS) * reach)
                 self._tune(self._glide(leapfrogs) - 0.75, adapt)
@@ -152,3 +158,11 @@ def stickiness(points: np.ndarray, values: np.ndarray) -> float:
     first, second = np.array_split(bounded[..., -1], 2, axis=1)
     climb = second.mean(axis=1) - first.mean(axis=1)
     return between.max() if abs(climb.mean()) <= 4 * climb.std() / len(climb) ** 0.5 else 1.0
+
+
+def discrete_stickiness(points: np.ndarray) -> float:
+    """The same for discrete coordinates, whose place within their interval would hide it."""
+    values = np.floor(points + 0.5)
+    # A value that hardly any chain ever takes may be sticky.
+    shares = values.mean(axis=1).var(axis=0) / (values.var(axis=(0, 1)) + 0.02)
+    return float(shares.max(initial=0))

@@ -174,7 +174,7 @@ def _draw_afresh(
         return replace(old, **{name: getattr(fit, name) for name in DRAWS_FIELDS})
     leads = np.vstack([scouts.leaders(old, LEADS), known]) if old else known
     landscape = modes.survey(target, leads, rng)
-    guides = Guides(landscape.landmarks, partial(_tempered_draws, target, landscape.rough, rng))
+    guides = Guides(landscape.landmarks, partial(_tempered_draws, target, landscape, rng))
     if landscape.rough:
         fit = _several_modes(target, landscape, old, guides, tolerance, rng)
     else:
@@ -193,8 +193,9 @@ def _draw_afresh(
     return scouts.post(fit, target, landscape.outposts, rng)
 
 
-def _tempered_draws(target: Target, rough: bool, rng: np.random.Generator) -> np.ndarray:
-    return tempering.from_prior(target, PARTICLES * (1 + rough), rough, rng).points
+def _tempered_draws(target: Target, landscape: Landscape, rng: np.random.Generator) -> np.ndarray:
+    count = PARTICLES * (1 + landscape.rough)
+    return tempering.from_prior(target, count, landscape.rough, landscape.landmarks, rng).points
 
 
 def _several_modes(
@@ -208,10 +209,12 @@ def _several_modes(
     if target.size > population.MAX_SIZE and (fit := basins.fit(target, landscape, tolerance, rng)):
         return fit
     if target.size > population.FEW_PARAMETERS:
-        tempered = tempering.from_prior_twice(target, tolerance > importance.LOOSE, rng)
+        tempered = tempering.from_prior_twice(
+            target, tolerance > importance.LOOSE, guides.landmarks, rng
+        )
         points = _with_peaks(tempered.points, landscape, target, rng)
         return settling.settle(target, points, guides, True, tolerance, rng)
-    tempered = tempering.from_prior(target, 2 * PARTICLES, True, rng)
+    tempered = tempering.from_prior(target, 2 * PARTICLES, True, guides.landmarks, rng)
     leads = rng.permutation(np.vstack([tempered.trail, tempered.points[::32]]))
     if old and old.effective_size:
         leads = np.vstack([old.points[resample(old.weights**0.1, 16, rng)], leads])
@@ -247,7 +250,11 @@ def _one_mode(
             start = lambda: fit.points[resample(fit.weights, len(fit.points), rng)]  # noqa: E731
         elif not start and possible.mean() > 0.9 and fit.log_weights[possible].std() < 15:
             start = lambda: fit.points[possible]  # noqa: E731
-    points = start() if start else tempering.from_prior(target, PARTICLES, False, rng).points
+    points = (
+        start()
+        if start
+        else tempering.from_prior(target, PARTICLES, False, guides.landmarks, rng).points
+    )
     return settling.settle(target, points, guides, False, tolerance, rng)
 
 

@@ -61,7 +61,8 @@ class Guides:
 
     def mapped(self, forward: Callable[[np.ndarray], np.ndarray]) -> Guides:
         witness = self.witness
-        return Guides(forward(self.landmarks), witness and (lambda: forward(witness())))
+        landmarks = forward(self.landmarks) if len(self.landmarks) else self.landmarks
+        return Guides(landmarks, witness and (lambda: forward(witness())))
 
 
 def refine(

@@ -6,7 +6,12 @@ import numpy as np
 
 from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.inference import bridge, population
-from pymc_newhyp.inference.chains import Chains, fit_proposal_with_tails, stickiness
+from pymc_newhyp.inference.chains import (
+    Chains,
+    discrete_stickiness,
+    fit_proposal_with_tails,
+    stickiness,
+)
 from pymc_newhyp.inference.fit import Fit
 from pymc_newhyp.inference.population import Guides
 from pymc_newhyp.inference.target import Target
@@ -64,14 +69,15 @@ def settle(
         draws, values = chains.run(sweeps, reach)
         pooled = np.concatenate(draws)
         plain = warp.backward(pooled).reshape(draws.shape)
-        if attempt < 2 and size <= population.MAX_SIZE:
+        stuck = discrete_stickiness(plain[..., target.density.prior.discrete_coordinates])
+        if attempt < 2 and size <= population.MAX_SIZE and stuck < MAX_STICKINESS:
             warped = guides.mapped(warp.forward)
             fit, shown = population.refine(chains.target, pooled, warped, tolerance, rng)
             least = max(least, shown)
             if fit and fit.log_evidence + 4 * fit.error >= least:
                 return replace(fit, points=warp.backward(fit.points))
         elif attempt or len(points) >= max(8 * size, 1000):
-            error, sticky = np.inf, stickiness(draws, values)
+            error, sticky = np.inf, max(stickiness(draws, values), stuck)
             if sticky < MAX_STICKINESS:
                 value, error = bridge.estimate(chains.target, draws, values, plan.clustered, rng)
                 # Slow chains remember the start they shared, so they differ less than they err.

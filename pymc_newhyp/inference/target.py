@@ -21,6 +21,9 @@ class LogDensity(Protocol):
     @property
     def smooth(self) -> bool: ...
 
+    @property
+    def indicators(self) -> list[np.ndarray]: ...
+
     def log_density(self, points: np.ndarray) -> np.ndarray: ...
 
     def gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...
@@ -39,6 +42,10 @@ class Target:
     @property
     def smooth(self) -> bool:
         return self.density.smooth
+
+    @property
+    def indicators(self) -> list[np.ndarray]:
+        return self.density.prior.indicators
 
     @property
     def rows(self) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 from pymc_newhyp.errors import ImpossibleData, NewhypError
 from pymc_newhyp.inference.chains import Chains, fit_proposal
 from pymc_newhyp.inference.fit import effective_size, log_mean_exp, resample, to_weights
+from pymc_newhyp.inference.support import possible_draws
 from pymc_newhyp.inference.target import Target
 from pymc_newhyp.inference.warp import Warp
 from pymc_newhyp.rows import Block
@@ -82,10 +83,12 @@ def _increase(scores: np.ndarray, remaining: float, keep: float) -> float:
     return float(np.exp(low))
 
 
-def from_prior(target: Target, count: int, rough: bool, rng: np.random.Generator) -> Tempered:
-    """Temper from draws of the prior."""
+def from_prior(
+    target: Target, count: int, rough: bool, known: np.ndarray, rng: np.random.Generator
+) -> Tempered:
+    """Temper from draws of the prior, or from around `known` points if no draw is possible."""
     prior = Target(target.density)
-    points = _possible_draws(target, count, rng)
+    points = possible_draws(target, count, known, rng)
     if not target.density.prior.normalised:
         # They are only starting values, which the prior's Potentials have not yet shaped.
         flat = any(parameter.flat for parameter in target.density.prior.parameters)
@@ -102,29 +105,13 @@ def from_prior(target: Target, count: int, rough: bool, rng: np.random.Generator
     return temper(prior, target.blocks, points, rough, rng)
 
 
-def _possible_draws(target: Target, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Prior draws at which the target is not zero, or else points far from typical ones."""
-    found: list[np.ndarray] = []
-    cheap = target if target.density.prior.size < 50 else target.thinned(1000, rng)
-    # Wider for a support that depends on parameters, narrower for overflow on raw covariates.
-    for stretch in (1, 1, 1, 1, 1, 1, 2, 4, 10, 100, 1000, *np.logspace(-1, -12, 12)):
-        draws = target.density.prior.draw(max(count, 1024 * bool(found)), rng)
-        centre = np.median(draws, axis=0) * (stretch > 1)
-        draws = draws if stretch == 1 else centre + stretch * (draws - centre)
-        found.append(draws[cheap.log_density(draws) > -np.inf])
-        if sum(map(len, found)) >= (count if len(found) < 6 else 4 * target.size + 10):
-            break
-    points = np.vstack(found)
-    if not len(points):
-        raise ImpossibleData("no parameter value makes these outcomes possible.")
-    return points[np.arange(count) % len(points)]
-
-
-def from_prior_twice(target: Target, loose: bool, rng: np.random.Generator) -> Tempered:
+def from_prior_twice(
+    target: Target, loose: bool, known: np.ndarray, rng: np.random.Generator
+) -> Tempered:
     """Temper until two independent runs agree, which they seldom do if one has missed a mode."""
     count = 512 if loose or target.size > 30 else 1024
     while count <= MAX_PARTICLES:
-        first, second = (from_prior(target, count, True, rng) for _ in range(2))
+        first, second = (from_prior(target, count, True, known, rng) for _ in range(2))
         if abs(first.log_ratio - second.log_ratio) < 1 + target.size / 15:
             points = rng.permutation(np.vstack([first.points, second.points]))
             return Tempered(points, first.log_ratio, np.vstack([first.trail, second.trail]))

@@ -98,6 +98,10 @@ class Warped:
     def smooth(self) -> bool:
         return self.target.smooth
 
+    @property
+    def indicators(self) -> list[np.ndarray]:
+        return self.target.indicators
+
     def log_density(self, points: np.ndarray) -> np.ndarray:
         plain, log_jacobian, _, _ = self.warp.unwind(points)
         return _finite_sum(self.target.log_density(plain), log_jacobian)

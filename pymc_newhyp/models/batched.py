@@ -136,7 +136,13 @@ def _gather(op: Any, node: Apply) -> Kernel | None:
             np.expand_dims(index, tuple(range(1, 1 + depth - index.ndim)))
             for index in (np.arange(len(x)), *indices)
         ]
-        return x[tuple(padded)]
+        beyond = [(i < -n) | (i >= n) for i, n in zip(padded, x.shape, strict=False)]
+        if x.dtype.kind != "f" or not any(map(np.any, beyond)):
+            return x[tuple(padded)]
+        # One draw outside a discrete prior's support must not stop the others.
+        picked = x[tuple(np.where(out, 0, i) for i, out in zip(padded, beyond, strict=True))]
+        picked[np.any(np.broadcast_arrays(*beyond), axis=0)] = np.nan
+        return picked
 
     return gather
 

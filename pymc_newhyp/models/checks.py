@@ -117,6 +117,12 @@ def refuse_discrete_latents(structure: Structure) -> None:
     count = structure.held.count
     for parameter in structure.parameters:
         if parameter.discrete and count > 12 and parameter.shape[:1] == (count,):
+            if parameter.kind == "hidden":
+                raise NewhypError(
+                    f"{parameter.name.rpartition('::')[0]!r} has a point mass for each row, which "
+                    "makes a discrete latent variable for each. Integrate it out, by giving the "
+                    "outcome itself a pm.Mixture of its distributions at the mass and off it."
+                )
             raise NewhypError(
                 f"{parameter.name!r} is a discrete latent variable with one value for each row. "
                 "Sum it out, with pm.Mixture or a zero-inflated distribution."

@@ -38,6 +38,7 @@ class Compiled:
 
     def __init__(self, model: pm.Model, potentials: Any = None) -> None:
         self._read(Structure(model, potentials))
+        self._unsorted.prior.refuse_degenerate_draws()
         if self.held.count and self.own_rows_only:
             self._at_probes(self.held)
         elif self.held.count:

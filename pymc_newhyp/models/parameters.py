@@ -11,9 +11,10 @@ Most are read as they stand. Three kinds are not:
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Number
 from typing import Any, Literal
 
 import numpy as np
@@ -54,6 +55,7 @@ class Parameter:
     transform: Any
     cuts_support: bool
     kind: Literal["plain", "formula", "hidden", "joint"] = "plain"
+    initial: np.ndarray | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -201,6 +203,9 @@ def read_parameters(
             parameter = Parameter(variable.name, parameter.value, formula, None, False, "formula")
         elif isinstance(op_of(distribution), CustomDistRV):
             refuse_written_point_mass(variable.name, distribution, parameter.value)
+        initial = model.rvs_to_initial_values.get(variable)
+        if isinstance(initial, np.ndarray | Sequence | Number) and not isinstance(initial, str):
+            parameter = replace(parameter, initial=np.asarray(initial))
         parameters.append(parameter)
         swaps[variable] = parameter.value
     return parameters

@@ -36,7 +36,8 @@ def split_potentials(
     prior, by_row, baked = list[Variable](), list[Variable](), list[Variable]()
     for potential in model.potentials:
         graph = reads([potential], model.basic_RVs)
-        role = roles.get(potential)
+        # A tilted copy of a model remembers what its potentials were.
+        role = roles.get(potential, getattr(potential.tag, "newhyp_role", None))
         if graph & outcomes:
             if role == PRIOR:
                 raise NewhypError(

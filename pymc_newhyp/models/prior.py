@@ -5,7 +5,7 @@ Constrained variables go through PyMC's transforms. A discrete value `k` owns th
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -20,6 +20,8 @@ from pymc_newhyp.models.graphs import reads, rebuild
 from pymc_newhyp.models.parameters import Parameter
 from pymc_newhyp.models.program import Program
 from pymc_newhyp.models.stability import stabilise
+
+DEGENERATE_DRAWS = 512
 
 
 class Prior:
@@ -43,6 +45,33 @@ class Prior:
         self.normalised = not potentials and not any(
             p.cuts_support or p.flat or p.lacks_constant for p in parameters
         )
+
+    @cached_property
+    def _coordinates(self) -> dict[Parameter, np.ndarray]:
+        pairs = zip(self.parameters, self.slices, strict=True)
+        return {parameter: np.arange(self.size)[where] for parameter, where in pairs}
+
+    @cached_property
+    def discrete_coordinates(self) -> np.ndarray:
+        return np.concatenate(
+            [np.empty(0, int), *(x for p, x in self._coordinates.items() if p.discrete)]
+        )
+
+    @cached_property
+    def indicators(self) -> list[np.ndarray]:
+        """For each array of zeros and ones, its entries' coordinates and those of like arrays."""
+        found = []
+        for flags, own in self._coordinates.items():
+            if not flags.discrete or len(own) < 2:
+                continue
+            alike = [
+                x
+                for p, x in self._coordinates.items()
+                if not p.discrete and p.free_shape == flags.shape
+            ]
+            if alike and np.all(np.abs(self.draw(64, np.random.default_rng(0))[:, own] - 0.5) <= 1):
+                found.append(np.column_stack([own, *alike]))
+        return found
 
     @cached_property
     def _constrained(self) -> tuple[dict[Variable, Variable], list[Variable]]:
@@ -83,7 +112,9 @@ class Prior:
 
     @staticmethod
     def flatten(parts: Sequence[np.ndarray], draws: int) -> np.ndarray:
-        return np.hstack([np.empty((draws, 0)), *(part.reshape(draws, -1) for part in parts)])
+        return np.hstack(
+            [np.empty((draws, 0)), *(x.reshape(draws, math.prod(x.shape[1:])) for x in parts)]
+        )
 
     @cached_property
     def _log_density(self) -> Program:
@@ -147,4 +178,52 @@ class Prior:
                 points[lost] = self.to_points(inside, draws, rng)[lost]
         lost = ~np.isfinite(points)
         points[lost] = rng.normal(0, 2, lost.sum())
+        if self.potentials and not self.normalised:
+            outside = self.log_density(points) == -np.inf
+            for trials in self._repairs(values, points, rng) if outside.mean() > 0.9 else ():
+                mended = outside & (self.log_density(trials) > -np.inf)
+                points[mended], outside = trials[mended], outside & ~mended
         return points
+
+    def _repairs(
+        self, values: list[np.ndarray], points: np.ndarray, rng: np.random.Generator
+    ) -> Iterator[np.ndarray]:
+        """Draws changed to meet a usual constraint: in order, of one sign, or at `initval`."""
+
+        def rising(x: np.ndarray) -> np.ndarray:
+            return np.sort(x) if x.ndim > 1 else x
+
+        for change in (rising, lambda x: -rising(-x), np.abs, lambda x: -np.abs(x)):
+            for chosen in range(len(values)):
+                changed = [change(x) if i == chosen else x for i, x in enumerate(values)]
+                yield self.to_points(changed, len(points), rng)
+        given = [
+            x if p.initial is None else np.broadcast_to(p.initial, x.shape).astype(x.dtype)
+            for p, x in zip(self.parameters, values, strict=True)
+        ]
+        centre = self.to_points(given, len(points), rng)
+        for spread in (1, 0.1, 0.01, 1e-4):
+            yield centre + spread * rng.standard_normal(points.shape)
+
+    def refuse_degenerate_draws(self) -> None:
+        """A scale that is exactly zero with some probability leaves its variable no density."""
+        if (
+            not self.normalised
+            or not self.discrete
+            and all(p.kind != "formula" for p in self.parameters)
+        ):
+            return
+        values = self.draw_natural(DEGENERATE_DRAWS, np.random.default_rng(0))
+        terms = Program(stabilise([p.log_prior for p in self.parameters]), self.values, [])
+        moderate = (np.abs(self.flatten(values, DEGENERATE_DRAWS)) < 1e100).all(axis=1)
+        for parameter, term in zip(self.parameters, terms(DEGENERATE_DRAWS, values), strict=True):
+            if (
+                parameter.transform is None
+                and parameter.kind == "plain"
+                and np.mean(moderate & ~np.isfinite(term)) > 0.01
+            ):
+                raise NewhypError(
+                    f"{parameter.name!r} has no density at some draws of the variables that it "
+                    "reads, as when its scale can be exactly zero. Write it as that scale times a "
+                    "variable of scale one."
+                )

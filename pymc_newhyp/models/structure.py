@@ -31,7 +31,7 @@ from pymc_newhyp.models.parameters import (
     static_shape,
 )
 from pymc_newhyp.models.point_masses import outcome_log_density
-from pymc_newhyp.models.potentials import split_potentials
+from pymc_newhyp.models.potentials import LIKELIHOOD, PRIOR, split_potentials
 from pymc_newhyp.models.program import evaluate
 from pymc_newhyp.rows import Rows
 
@@ -65,6 +65,7 @@ class Structure:
         count = containers.count_rows(model, [*outcomes.values()], data)
         candidates = containers.row_containers(model, data, count, fixed)
         in_prior, by_row, baked = split_potentials(model, candidates, count, potentials)
+        self.roles = {x.name: PRIOR if x in in_prior else LIKELIHOOD for x in model.potentials}
         if not (observed or by_row or baked):
             raise NewhypError(
                 "it has no observed variable. Give it one; its container may hold no rows yet."

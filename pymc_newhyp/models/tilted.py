@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 from pymc.model.fgraph import clone_model
 
 from pymc_newhyp.models.graphs import rebuild
+from pymc_newhyp.models.potentials import PRIOR
 from pymc_newhyp.models.structure import Structure
 from pymc_newhyp.rows import Block
 
@@ -58,4 +59,6 @@ def with_tilt(
     earlier = sum(name.startswith("tilt") for name in tilted.named_vars)
     name = f"tilt_{earlier + 1}" if "tilt" in tilted.named_vars else "tilt"
     pm.Potential(name, pt.logsumexp(pt.stack(terms)) if terms[1:] else terms[0], model=tilted)
+    for potential in tilted.potentials:
+        potential.tag.newhyp_role = structure.roles.get(potential.name, PRIOR)
     return tilted

@@ -5,6 +5,7 @@ each number claims about the same rows in both.
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import combinations
 
 import numpy as np
 from scipy.special import softmax
@@ -15,6 +16,7 @@ ROWS = 200
 # Correlations of claims: of one component under two labels, and its lead over the same label's.
 SAME, LEAD = 0.7, 0.5
 SOME_DRAWS = 0.02
+MAX_COMPONENTS = 10
 
 
 def mixed_up(
@@ -35,7 +37,36 @@ def mixed_up(
         if SOME_DRAWS < switched.mean() < 1:
             chosen = np.repeat(np.equal(sizes, size), lengths)
             found |= {name: None for name, x in values.items() if _differ(x[chosen], switched)}
+    for member in dict.fromkeys(m for (m, _), x in zip(sources, claims, strict=True) if x is None):
+        points = np.vstack([points for owner, points in sources if owner is member])
+        if (traded := _trading_places(member, points)) is not None:
+            own = np.repeat([owner is member for owner, _ in sources], lengths)
+            found |= {name: None for name, x in values.items() if _differ(x[own], traded)}
     return list(found)
+
+
+def _trading_places(member: Member, points: np.ndarray) -> np.ndarray | None:
+    """For a mixture written another way: the draws in which two entries of a vector are swapped.
+
+    Predictors that stand in for each other also trade values, and are rightly averaged.
+    """
+    prior = member.bound.density.prior
+    if not any(fit and fit.rough for fit in member.posterior.fits) or prior.indicators:
+        return None
+    for draws in prior.to_natural(points):
+        if draws.ndim != 2 or draws.dtype.kind != "f" or draws.shape[1] > MAX_COMPONENTS:
+            continue
+        for pair in combinations(range(draws.shape[1]), 2):
+            switched, places = np.greater(*draws[:, pair].T), np.sort(draws[:, pair])
+            gaps = places[:, 1] - places[:, 0]
+            apart = np.quantile(gaps, 0.05) > np.median(gaps) / 4 > 0
+            if (
+                apart
+                and abs(switched.mean() - 0.5) < 0.5 - SOME_DRAWS
+                and not _differ(places, switched)
+            ):
+                return switched
+    return None
 
 
 def _claims(member: Member, points: np.ndarray, count: int) -> np.ndarray | None:

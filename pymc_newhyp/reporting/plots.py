@@ -262,18 +262,29 @@ def _draw_panel(axes: Axes, draws: dict[str, np.ndarray]) -> None:
 
     ends = []
     for stage, values in draws.items():
-        values = values[np.isfinite(values)]
-        low, first, third, high = np.quantile(values.astype(float), [0.005, 0.25, 0.75, 0.995])
-        if values.dtype.kind != "f" or first == third:
-            grid, heights = np.unique(values, return_counts=True)
-            axes.plot(grid, heights / heights.max(), marker="o", markersize=4, **CURVES[stage])
-        else:
+        values = values[np.abs(values) < 1e150]
+        low, high = np.quantile(values.astype(float), [0.005, 0.995])
+        grid, counts = np.unique(values, return_counts=True)
+        # A continuous variable may have point masses, which are drawn as a discrete one's are.
+        masses = (counts > len(values) / 10) | (values.dtype.kind != "f")
+        if masses.any():
+            axes.plot(
+                grid[masses],
+                counts[masses] / counts.max(),
+                marker="o",
+                markersize=4,
+                **CURVES[stage],
+            )
+        if np.count_nonzero(~masses) > 10:
+            rest = values[~np.isin(values, grid[masses])]
+            first, third = np.quantile(rest, [0.25, 0.75])
             # Heavy tails would leave the bulk only a few points of the grid.
             reach = 6 * (third - first)
-            bulk = values[(first - reach < values) & (values < third + reach)]
+            bulk = rest[(first - reach < rest) & (rest < third + reach)]
             grid, heights, _ = array_stats.kde(bulk, bw="silverman", bw_fct=1.3)
             axes.plot(grid, heights / heights.max(), **CURVES[stage])
-            low, high = max(low, first - reach / 3), min(high, third + reach / 3)
+            if not masses.any():
+                low, high = max(low, first - reach / 3), min(high, third + reach / 3)
         # A vague prior would squeeze the other curves into a spike.
         if stage != "prior" or len(draws) == 1 or values.dtype.kind != "f":
             ends += [low, high]

@@ -71,7 +71,8 @@ def check_measures(
                     f"Of hypotheses {name!r} and {first!r}, one gives {outcome.name!r} a "
                     f"probability mass{where} and the other a density, which cannot be compared. "
                     "Make both discrete, both continuous, or give both the same point masses and "
-                    "censoring. A discrete pm.CustomDist needs dtype='int64'."
+                    "censoring. A discrete pm.CustomDist needs dtype='int64', or a `dist=` that "
+                    "returns integers."
                 )
 
 
@@ -152,7 +153,7 @@ def _is_shuffled(values: np.ndarray) -> bool:
     """Whether a column is in no order that another batch would share by design."""
     if values.ndim != 1:
         return False
-    signs = np.sign(np.diff(values.astype(float)))
+    signs = np.sign(np.diff(np.nan_to_num(values.astype(float)).clip(-1e300, 1e300)))
     turns = np.count_nonzero(np.diff(signs[signs != 0]))
     return int(turns) >= (6 if _is_untied(values) else 15)
 

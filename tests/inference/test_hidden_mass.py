@@ -1,5 +1,7 @@
 """Mass that a fit's own draws cannot see, and edges that floating point hides."""
 
+from itertools import product
+
 import numpy as np
 import pymc as pm
 import pytensor
@@ -193,3 +195,57 @@ def test_a_prior_that_a_potential_makes_improper_is_refused(power, seed):
         pm.Binomial("y", 9, pm.Beta("p", shapes[0], shapes[1], shape=3), observed=[1, 4, 2])
     with pytest.raises(nh.NewhypError, match="improper"):
         evidence(model, seed)
+
+
+@pytest.mark.parametrize("first", [2, 40])
+def test_a_support_too_small_for_the_prior_to_hit_is_found(first):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=40)
+    y = 1 + 2 * x + rng.uniform(-0.5, 0.5, 40)
+    with pm.Model() as model:
+        mean = pm.Normal("a", 0, 30) + pm.Normal("b", 0, 30) * pm.Data("x", x[:first])
+        pm.Uniform("y", mean - 0.5, mean + 0.5, observed=y[:first])
+
+    def log_joint(slope):
+        low, high = (
+            (y - slope[:, None] * x).max(axis=1) - 0.5,
+            (y - slope[:, None] * x).min(axis=1) + 0.5,
+        )
+        chance = stats.norm.cdf(high, 0, 30) - stats.norm.cdf(low, 0, 30)
+        return stats.norm.logpdf(slope, 0, 30) + np.log(chance.clip(1e-300))
+
+    ens = start({"model": model}).update({"x": x[first:], "y": y[first:]})
+    assert ens["model"].log_score == pytest.approx(integrate_line(log_joint, 1, 3), abs=0.06)
+
+
+def test_an_ordering_potential_that_few_prior_draws_meet():
+    y = 6.0 * np.arange(-4, 5)
+    with pm.Model() as model:
+        means = pm.Normal("means", 0, 10, shape=9)
+        pm.Potential("order", pt.switch(pt.all(pt.diff(means) > 0), 0, -np.inf))
+        pm.Normal("y", means, 1, observed=y)
+    # The rows leave no doubt about the order, which had a chance of one in 9!.
+    truth = stats.norm.logpdf(y, 0, np.sqrt(101)).sum() + special.gammaln(10)
+    assert evidence(model) == pytest.approx(truth, abs=0.15)
+
+
+@pytest.mark.parametrize("centred", [False, True])
+def test_predictors_that_stand_in_for_each_other_both_get_their_share(centred):
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=(40, 6))
+    x[:, 1] = x[:, 0] + 0.1 * rng.normal(size=40)
+    y = rng.normal(2 * x[:, 0])
+    with pm.Model() as model:
+        # A scale that is all but fixed makes a hierarchy of it, and leaves the truth as it is.
+        scale = pm.LogNormal("scale", np.log(8), 1e-3) if centred else 8
+        slopes = pm.Bernoulli("in", 0.1, shape=6) * pm.Normal("slopes", 0, scale, shape=6)
+        pm.Normal("y", pm.Data("x", x) @ slopes, 1, observed=y)
+    subsets = np.array(list(product([0, 1], repeat=6)))
+    terms = stats.bernoulli.logpmf(subsets, 0.1).sum(axis=1) + [
+        stats.multivariate_normal(cov=np.eye(40) + 64 * (x * subset) @ x.T).logpdf(y)
+        for subset in subsets
+    ]
+    view = start({"model": model}, draws=1000)["model"]
+    assert view.log_score == pytest.approx(special.logsumexp(terms), abs=0.1)
+    shares = view.idata["posterior"]["in"].mean(["chain", "draw"])
+    np.testing.assert_allclose(shares, special.softmax(terms) @ subsets, atol=0.06)

@@ -88,6 +88,11 @@ def at_slopes(y, x, *outer):
     return np.r_[spread_over(between, 15), spread_over(y / x, 15)]
 
 
+def at_best_height(y, x, log_rate):
+    curve = np.exp(-np.exp(log_rate) * x**2)
+    return np.nan_to_num((curve @ y) / (curve**2).sum(axis=1))[:, None] * [0.5, 1, 1.5]
+
+
 def around(edge):
     return edge + np.array([-1e-9, 1e-9])
 
@@ -163,6 +168,7 @@ FAMILIES = {
         lambda y, x, k, a: normal_outcome(y, a * pt.exp(-k * x**2), 0.5),
         lambda y, x, k, a: normal(y, a * np.exp(-np.exp(k) * x**2), np.log(0.5)),
         lambda rng, x, level: rng.normal((level + 2) * np.exp(-(x**2)), 0.5),
+        {1: at_best_height},
     ),
     "coin": Family(
         "bounded",

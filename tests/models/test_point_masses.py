@@ -191,3 +191,12 @@ def test_a_mixtures_density_adds_nothing_to_its_mass():
     rest = stats.multivariate_normal(cov=np.eye(8) + 1).logpdf(AMOUNTS[4:])
     found = nh.log_evidence(outcome(zeros_or(pm.Normal.dist)), random_seed=1)
     assert found.value == pytest.approx(4 * np.log(0.3) + 8 * np.log(0.7) + rest, abs=0.03)
+
+
+def test_a_scale_that_can_be_exactly_zero_is_refused_with_the_fix():
+    def effect():
+        scale = pm.Mixture("scale", [0.5, 0.5], [spike(), pm.HalfNormal.dist()])
+        return pm.Normal("effect", 0, scale)
+
+    with pytest.raises(nh.NewhypError, match="'effect' has no density.*scale times"):
+        nh.log_evidence(mean_of(effect, Y))

@@ -119,3 +119,12 @@ def test_a_declared_prior_streams_saves_and_loads(tmp_path):
     start(models).save(tmp_path / "saved.nc")
     ens = nh.Ensemble.load(tmp_path / "saved.nc", models).update({"now": EARLIER})
     assert ens["m"].log_score == pytest.approx(marginal(np.r_[Y, EARLIER], 0.5), abs=0.05)
+
+
+def test_a_tilted_copy_remembers_what_was_declared():
+    hypothesis = nh.Hypothesis(
+        with_potential("penalty", shrinkage), potentials={"penalty": "prior"}
+    )
+    forecast = nh.Forecast.from_draws({"y": np.tile([[-1.0], [1.0]], 12)})
+    found = nh.log_evidence(nh.tilt_prior(hypothesis, forecast, strength=2), random_seed=1)
+    assert found.value == pytest.approx(marginal(Y, 0.25), abs=0.05)

@@ -83,3 +83,18 @@ def test_hypotheses_that_number_their_components_differently_are_not_averaged():
     np.testing.assert_allclose(mean(alike, "mu"), CENTRES, atol=0.1)
     with pytest.raises(nh.NewhypError, match="do not number those alike"):
         start({"a": pinned([-3, 3]), "b": pinned([3, -3])}).average("mu")
+
+
+def test_labels_that_swap_are_noticed_from_the_draws_alone():
+    def in_plain_sums(w, mu):
+        def logp(value, w, first, second):
+            one, other = (pt.exp(pm.logp(pm.Normal.dist(x), value)) for x in (first, second))
+            return pt.log(w * one + (1 - w) * other)
+
+        pm.CustomDist("y", w[0], mu[0], mu[1], logp=logp, observed=Y)
+
+    ens = start({"m": mixture(dirichlet, vector(), in_plain_sums)})
+    for name in ("mu", "first"):
+        with pytest.raises(nh.NewhypError, match=f"'{name}' belongs to a mixture"):
+            ens.average(name)
+    assert mean(ens, "overall") == pytest.approx(Y.mean(), abs=0.15)
