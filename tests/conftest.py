@@ -17,3 +17,17 @@ def no_rewrite_fails():
     yield
     logging.getLogger("pytensor").removeHandler(handler)
     assert not errors
+
+
+def pytest_addoption(parser):
+    parser.addoption("--shift-seeds", type=int, default=0, help="add this to every `random_seed`")
+
+
+def pytest_configure(config):
+    """Shifted seeds show which tests pass only by luck."""
+    from pymc_newhyp import ensemble, evidence, limits
+    from pymc_newhyp.scenarios import particles
+
+    if shift := config.getoption("--shift-seeds"):
+        for module in (ensemble, evidence, particles):
+            module.read_seed = lambda seed: limits.read_seed(seed) + shift

@@ -9,7 +9,25 @@ from tests.known import priors
 from tests.known.nested import log_integral
 
 # Each of these was once wrong or refused, for a reason of its own.
-ONCE_FAILED = [44, 73, 93, 109, 156, 220, 282, 292, 322, 359, 750, 1331, 2900, 3255, 3490, 3930]
+ONCE_FAILED = [
+    44,
+    73,
+    93,
+    109,
+    156,
+    220,
+    282,
+    292,
+    322,
+    359,
+    750,
+    1331,
+    2900,
+    3255,
+    3490,
+    3930,
+    7211,
+]
 PRIORS = priors.REAL | priors.RATE | priors.CHANCE
 
 

@@ -26,6 +26,10 @@ def around(target: LogDensity, points: np.ndarray) -> tuple[np.ndarray, np.ndarr
         means = points + (factors @ (ahead - behind)[..., None])[..., 0] / 2
         # A normal falls by a nat at the square root of two.
         factors = factors * ((ahead + behind) / np.sqrt(8))[:, None]
+    with np.errstate(invalid="ignore"):
+        # Where a model fits exactly, rounding makes a spike that has no mass.
+        rounded = np.abs(target.log_density(points * (1 + 1e-14)) - heights) > 0.1
+    heights = np.where(rounded, -np.inf, heights)
     return means, factors, heights + np.linalg.slogdet(np.sqrt(2 * np.pi) * factors)[1]
 
 

@@ -147,7 +147,7 @@ def from_clusters(points: np.ndarray, components: int, rng: np.random.Generator)
     """A mixture of at most `components`, by EM from k-means++ seeds."""
     count, size = points.shape
     whole = from_moments(points, np.full(count, 1 / count))
-    scaled = (points - whole.means) / points.std(axis=0).clip(1e-100)
+    scaled = (points - whole.means) / np.linalg.norm(whole.factors[0], axis=1)
     distances = [np.full(count, np.inf)]
     chances = np.ones(count)
     for _ in range(components):

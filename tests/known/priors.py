@@ -11,7 +11,8 @@ import numpy as np
 import pymc as pm
 from scipy import special, stats
 
-LINE = np.r_[-np.logspace(9, 0, 10), 0, np.logspace(0, 9, 10)]
+FAR = np.r_[np.logspace(0, 9, 10), 1e12, 1e16, 1e24]
+LINE = np.r_[-FAR, 0, FAR]
 LOGS = np.r_[-5e4, -500, -100, -30, -15, np.arange(-8.0, 9, 2), 15, 30, 100, 500, 5e4]
 
 
