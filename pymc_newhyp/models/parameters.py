@@ -129,7 +129,7 @@ class Parameter:
 
 def _within_tables(density: Variable, value: Variable) -> Variable:
     """Rule out values that `density` looks up beyond a table's ends. NumPy would wrap around."""
-    swaps, inside = dict[Variable, Variable](), pt.constant(True)
+    swaps, inside = dict[Variable, Variable](), pt.constant(np.array(True))
     for node in toposort([density]):
         if not isinstance(node.op, AdvancedSubtensor):
             continue

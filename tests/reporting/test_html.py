@@ -43,14 +43,14 @@ def page(eventful, tmp_path_factory):
     return report(eventful, tmp_path_factory.mktemp("report"))
 
 
-def test_the_report_tells_the_story(eventful, page):
+def test_the_report_tells_the_story(eventful, page, pytestconfig):
     text = words(page)
     assert f"Not yet scored: {UNSCORED}" in text
     assert f"After 40 rows, {REMOVED} was removed" in text
     assert f"After 40 rows, {SCORED} was added, at a weight of 50.0%" in text
     assert f"its weight is {eventful.weights[SCORED]:.1%} after being scored on 40 rows" in text
     assert "Ruled out. No value of its parameters" in text
-    assert "Random seed 12345" in text
+    assert f"Random seed {12345 + pytestconfig.getoption('--shift-seeds')}" in text
     assert f"pymc {pm.__version__}" in text
 
 
