@@ -200,7 +200,8 @@ def _distinct_draws(integrand: Integrand) -> Nodes:
     order = np.argsort(values[..., 0], axis=1)
     values = np.take_along_axis(values, order[..., None], axis=1)
     ranked = values if values.shape[2] == 1 else np.sort(values, axis=1)
-    low, high = ranked[:, [count // 100]], ranked[:, [-1 - count // 100]]
+    tail = (count + 50) // 100
+    low, high = ranked[:, [tail]], ranked[:, [-1 - tail]]
     with np.errstate(invalid="ignore"):
         reach = np.where(high > low, 2 * (high - low), np.inf)
         near = (np.isfinite(values) & (values >= low - reach) & (values <= high + reach)).all(

@@ -282,7 +282,7 @@ def posterior_draws(fit: Fit, target: Target, count: int, rng: np.random.Generat
         proposal = importance.with_heavy_tails(proposal)
         points, log_weights = fit.points[:0], fit.log_weights[:0]
         for _ in range(12):
-            more = importance.weigh(target, proposal, 2 ** int(np.log2(max(count, 512))), rng)
+            more = importance.weigh(target, proposal, 2 ** int(np.log2(max(count, 128))), rng)
             points = np.vstack([points, more.points])
             log_weights = np.concatenate([log_weights, more.log_weights])
             # A draw of weight below 1 / count is picked at most once.

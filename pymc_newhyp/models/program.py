@@ -46,6 +46,10 @@ def _share_branches(graph: FunctionGraph, node: Any) -> list[Variable] | None:
         return None
     condition, first, second = node.inputs
     function = op_of(first)
+    if isinstance(function, scalar.Neg) and first.owner.inputs[0] is second:
+        # A sign for each row costs less than a choice for each draw and row.
+        signed = second * pt.switch(condition, -1, 1).astype(second.dtype)
+        return [signed] if signed.type == node.outputs[0].type else None
     if not (isinstance(function, scalar.UnaryScalarOp) and function == op_of(second)):
         return None
     inner = pt.switch(condition, *first.owner.inputs, *second.owner.inputs)

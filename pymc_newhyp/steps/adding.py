@@ -28,7 +28,7 @@ FEW_ROWS = 32
 # A tilt's error goes as the root of its strength over the outcomes drawn, at all rows together.
 DRAWS_PER_STRENGTH, FORECAST_VALUES = 8000, (500_000, 8_000_000)
 # Draws that are kept for each row.
-MIN_DRAWS, EVEN_DRAWS, MAX_DRAWS = 200, 1000, 4000
+MIN_DRAWS, EVEN_DRAWS, MAX_DRAWS = 100, 1000, 4000
 KEPT_VALUES = 1_000_000
 # The tolerance of a fit that is needed only for its draws.
 ROUGH = 0.2
