@@ -3,9 +3,11 @@
 1. Reweight the draws by the new rows.
 2. When too few are effective, draw afresh by importance sampling against all rows so far, so that
    errors do not pile up.
-3. When that is not efficient, temper, and run chains until the evidence settles.
+3. When that is not efficient, grow a mixture, fit each mode, or run chains until the evidence
+   settles.
 
-A search for modes comes first, and again whenever the rows have grown or a batch surprises.
+A search for modes comes first, and again whenever the rows have grown, a batch surprises or a scout
+catches up. The places that it passes are what a fit is then checked against.
 """
 
 from collections.abc import Callable, Sequence
@@ -188,7 +190,7 @@ def _draw_afresh(
         fit,
         looked_at=max(target.information, 1e-9),
         rough=landscape.rough,
-        modes=len(landscape.peaks),
+        modes=sum(bool(peak.converged) for peak in landscape.peaks),
     )
     return scouts.post(fit, target, landscape.outposts, rng)
 

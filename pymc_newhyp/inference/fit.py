@@ -53,7 +53,7 @@ class Fit:
     rough
         Whether that search found several modes that matter, or could not rule them out.
     modes
-        How many peaks it found, however minor.
+        How many smooth peaks it found, however minor.
     scouts, scout_margins, scout_gaps
         Points far from the draws, the nats that each must gain on them to call for another search,
         and how many of those it has still to gain.

@@ -16,8 +16,9 @@ from pytensor.graph import Variable
 from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.limits import MAX_PARAMETERS
 from pymc_newhyp.models.drawing import Drawer
-from pymc_newhyp.models.graphs import reads, rebuild
+from pymc_newhyp.models.graphs import op_of, reads, rebuild
 from pymc_newhyp.models.parameters import Parameter
+from pymc_newhyp.models.point_masses import FLATTENING
 from pymc_newhyp.models.program import Program
 from pymc_newhyp.models.stability import stabilise
 
@@ -205,23 +206,36 @@ class Prior:
         for spread in (1, 0.1, 0.01, 1e-4):
             yield centre + spread * rng.standard_normal(points.shape)
 
+    def _may_be_degenerate(self, parameter: Parameter) -> bool:
+        """Whether its distribution reads a quantity that can have a point mass."""
+        graph = reads([parameter.distribution])
+        parents = [p for p in self.parameters if p.value in graph]
+        flattens = any(
+            isinstance(op_of(x), FLATTENING) and reads([x]) & {*self.values} for x in graph
+        )
+        return flattens or any(p.discrete or p.kind == "formula" for p in parents)
+
     def refuse_degenerate_draws(self) -> None:
         """A scale that is exactly zero with some probability leaves its variable no density."""
-        if (
-            not self.normalised
-            or not self.discrete
-            and all(p.kind != "formula" for p in self.parameters)
-        ):
+        children = [
+            (position, parameter)
+            for position, parameter in enumerate(self.parameters)
+            if parameter.kind in ("plain", "hidden") and self._may_be_degenerate(parameter)
+        ]
+        if not (children and self.normalised):
             return
         values = self.draw_natural(DEGENERATE_DRAWS, np.random.default_rng(0))
-        terms = Program(stabilise([p.log_prior for p in self.parameters]), self.values, [])
         moderate = (np.abs(self.flatten(values, DEGENERATE_DRAWS)) < 1e100).all(axis=1)
-        for parameter, term in zip(self.parameters, terms(DEGENERATE_DRAWS, values), strict=True):
-            if (
-                parameter.transform is None
-                and parameter.kind == "plain"
-                and np.mean(moderate & ~np.isfinite(term)) > 0.01
-            ):
+        for position, parameter in children:
+            term = Program(stabilise([parameter.log_prior]), self.values, [])
+            valid = np.isfinite(term(DEGENERATE_DRAWS, values)[0])
+            # A draw that is only rounded onto a bound has parents under which others are valid.
+            others = [*values]
+            others[position] = np.broadcast_to(
+                values[position][valid.argmax()], values[position].shape
+            )
+            valid = valid | np.isfinite(term(DEGENERATE_DRAWS, others)[0])
+            if np.mean(moderate & ~valid) > 0.01:
                 raise NewhypError(
                     f"{parameter.name!r} has no density at some draws of the variables that it "
                     "reads, as when its scale can be exactly zero. Write it as that scale times a "

@@ -193,10 +193,23 @@ def test_a_mixtures_density_adds_nothing_to_its_mass():
     assert found.value == pytest.approx(4 * np.log(0.3) + 8 * np.log(0.7) + rest, abs=0.03)
 
 
-def test_a_scale_that_can_be_exactly_zero_is_refused_with_the_fix():
-    def effect():
-        scale = pm.Mixture("scale", [0.5, 0.5], [spike(), pm.HalfNormal.dist()])
-        return pm.Normal("effect", 0, scale)
-
+@pytest.mark.parametrize("family", [pm.Normal, pm.HalfNormal])
+@pytest.mark.parametrize(
+    "scale",
+    [
+        lambda: pm.Mixture("scale", [0.5, 0.5], [spike(), pm.HalfNormal.dist()]),
+        lambda: pm.Bernoulli("on", 0.5) * pm.HalfNormal("scale"),
+        lambda: pt.maximum(pm.Normal("scale"), 0),
+    ],
+    ids=["spike", "indicator", "clipped"],
+)
+def test_a_scale_that_can_be_exactly_zero_is_refused_with_the_fix(scale, family):
     with pytest.raises(nh.NewhypError, match="'effect' has no density.*scale times"):
-        nh.log_evidence(mean_of(effect, Y))
+        nh.log_evidence(mean_of(lambda: family("effect", sigma=scale()), Y))
+
+
+def test_a_scale_that_an_indicator_chooses_is_no_point_mass():
+    model = mean_of(lambda: pm.Normal("b", 0, pt.switch(pm.Bernoulli("on", 0.5), 3, 0.1)), Y)
+    terms = [stats.multivariate_normal(cov=np.eye(16) + sd**2).pdf(Y) for sd in (3, 0.1)]
+    found = nh.log_evidence(model, random_seed=1)
+    assert found.value == pytest.approx(np.log(np.mean(terms)), abs=0.06)
