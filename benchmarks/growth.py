@@ -79,7 +79,10 @@ def radon():
 
 
 def workers():
+    import dask
     from distributed import Client
+
+    dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None})
 
     case = random_intercepts(40, 30)
     rows = case.rows()

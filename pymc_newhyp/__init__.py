@@ -7,7 +7,7 @@ from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.evidence import log_evidence
 from pymc_newhyp.forecast import Forecast
 from pymc_newhyp.hypothesis import Hypothesis
-from pymc_newhyp.reporting.plots import plot_tilt, plot_weights
+from pymc_newhyp.plots import plot_tilt, plot_weights
 from pymc_newhyp.scenarios.autoregression import GrowingAR
 from pymc_newhyp.scenarios.particles import ParticleEnsemble
 from pymc_newhyp.tilt import tilt_prior

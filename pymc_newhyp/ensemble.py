@@ -10,21 +10,23 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 import xarray as xr
+from narwhals.typing import IntoDataFrame
 
-from pymc_newhyp import prediction, storage
+from pymc_newhyp.algorithm import add, predict, start, update
+from pymc_newhyp.algorithm.state import Settings, State
+from pymc_newhyp.algorithm.surprise import surprise
+from pymc_newhyp.data.batch import Batch
 from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.evidence import TOLERANCE
 from pymc_newhyp.forecast import Forecast
+from pymc_newhyp.io import storage
 from pymc_newhyp.limits import MAX_DRAWS, check_count, check_number, read_seed
-from pymc_newhyp.models.binding import Table
+from pymc_newhyp.parallel import Runner, Turn, one_thread
 from pymc_newhyp.reporting import html, tables, trees
 from pymc_newhyp.reporting.view import HypothesisView
-from pymc_newhyp.state import Settings, State
-from pymc_newhyp.steps import adding, starting, updating
-from pymc_newhyp.surprise import surprise
-from pymc_newhyp.work import Runner, Turn, one_thread
+from pymc_newhyp.streams import Stream
 
-type Batch = pd.DataFrame | Mapping[str, Any]
+type Data = pd.DataFrame | Mapping[str, Any] | IntoDataFrame
 
 
 class Ensemble:
@@ -38,6 +40,12 @@ class Ensemble:
     models : mapping
         From each name to a `pm.Model`, a Bambi model or a `Hypothesis`. All hold the same
         outcomes, possibly none yet.
+    data : DataFrame or mapping of arrays, optional
+        The table of the rows that the models hold, in the form that batches will have. Each
+        container is compared with its column, and all of its columns are kept and saved.
+    outcome : str or list of str, optional
+        The outcome's column, where neither its name nor its values in `data` show it. Several go
+        in the order of the first model's observed variables.
     prior : mapping, optional
         Prior probability of each hypothesis, which its evidence then multiplies. Equal by default.
     weights : mapping or pandas.DataFrame, optional
@@ -71,6 +79,8 @@ class Ensemble:
     def __init__(
         self,
         models: Mapping[str, Any],
+        data: Data | None = None,
+        outcome: str | Sequence[str] | None = None,
         *,
         prior: Mapping[str, float] | pd.Series | None = None,
         weights: Mapping[str, float] | pd.Series | pd.DataFrame | None = None,
@@ -89,21 +99,23 @@ class Ensemble:
             weights_given=weights is not None,
         )
         self._runner, self._turn = Runner(executor, progressbar), Turn()
-        self._state: State = starting.start(models, prior, weights, settings, self._runner)
+        self._state: State = start.start(
+            models, data, outcome, prior, weights, settings, self._runner
+        )
 
-    def update(self, batch: Batch, *, allow_repeat: bool = False) -> Self:
+    def update(self, batch: Data, *, allow_repeat: bool = False) -> Self:
         """Multiply each weight by its hypothesis's joint predictive density of new rows.
 
         Parameters
         ----------
-        batch : pandas.DataFrame or mapping of arrays
+        batch : DataFrame or mapping of arrays
             Columns go to the `pm.Data` containers of the same name. An outcome may be named by its
             container or by its observed variable.
         allow_repeat : bool
             Take the rows even if they look like rows already seen.
         """
         with self._turn:
-            self._state = updating.update(self._state, Table(batch), allow_repeat, self._runner)
+            self._state = update.update(self._state, Batch(batch), allow_repeat, self._runner)
         return self
 
     def add(
@@ -111,7 +123,8 @@ class Ensemble:
         name: str,
         model: Any,
         *,
-        design: Batch | None = None,
+        data: Data | None = None,
+        design: Data | None = None,
         strength: float | Literal["auto"] = "auto",
         self_forecast: Literal["prior", "implicit"] | None = None,
         guess: Mapping[str, float] | pd.Series | None = None,
@@ -125,7 +138,10 @@ class Ensemble:
         ----------
         name : str
         model : pymc.Model, bambi.Model or Hypothesis
-        design : pandas.DataFrame or mapping of arrays, optional
+        data : DataFrame or mapping of arrays, optional
+            All the rows seen, to fill in columns that the ensemble's table lacks. It must agree
+            with the columns that the table has.
+        design : DataFrame or mapping of arrays, optional
             Rows, without outcomes, at which the old hypotheses forecast. By default those that
             `model` holds, and a sample of the stored rows if they have its inputs.
         strength : "auto" or float
@@ -147,11 +163,12 @@ class Ensemble:
             )
         with self._turn:
             state, runner = self._state, self._runner
+            state = state if data is None else add.with_data(state, data)
             if replay:
-                new = adding.replay(state, name, model, guess, runner)
+                new = add.replay(state, name, model, guess, runner)
             else:
-                with one_thread(), runner.progress(f"Adding {name}"):
-                    new = adding.add(state, name, model, design, strength, self_forecast, guess)
+                with one_thread(), runner.progress("Adding"):
+                    new = add.add(state, name, model, design, strength, self_forecast, guess)
             self._state = new
         return self
 
@@ -159,13 +176,13 @@ class Ensemble:
         """Drop the hypotheses whose weight is under `below`. The history keeps them."""
         with self._turn:
             light = self.weights < check_number(below, "below", 0, 1)
-            self._state = updating.drop(self._state, list(light.index[light]), "prune")
+            self._state = update.drop(self._state, list(light.index[light]), "prune")
         return self
 
     def remove(self, name: str) -> Self:
         """Drop a hypothesis. The history keeps it."""
         with self._turn:
-            self._state = updating.drop(self._state, [self._state.member(name).name], "remove")
+            self._state = update.drop(self._state, [self._state.member(name).name], "remove")
         return self
 
     @property
@@ -204,16 +221,16 @@ class Ensemble:
     def __len__(self) -> int:
         return len(self._state.members)
 
-    def forecast(self, design: Batch) -> Forecast:
+    def forecast(self, design: Data) -> Forecast:
         """The weighted mixture's forecast at the rows of `design`, for `tilt_prior`."""
         state = self._state
-        rng = state.settings.rng(state.step, 5)
-        draws = prediction.predictive_draws(state, Table(design), state.settings.draws, rng)
+        rng = state.settings.rng(state.step, Stream.FORECAST)
+        draws = predict.predictive_draws(state, Batch(design), state.settings.draws, rng)
         return Forecast(draws, copy.deepcopy(design), state.outcomes)
 
     def predict(
         self,
-        rows: Batch,
+        rows: Data,
         *,
         draws: int | None = None,
         random_seed: int | np.random.Generator | None = None,
@@ -226,28 +243,28 @@ class Ensemble:
             `posterior_predictive`, with dims (chain, draw, row), and `observed_data` if `rows` has
             every outcome. A DataFrame's index labels the rows.
         """
-        state, table = self._state, Table(rows)
+        state, batch = self._state, Batch(rows)
         count = state.settings.draws if draws is None else check_count(draws, "draws", 1, MAX_DRAWS)
-        rng = state.settings.rng(state.step, 6)
+        rng = state.settings.rng(state.step, Stream.PREDICT)
         if random_seed is not None:
             rng = np.random.default_rng(read_seed(random_seed))
-        observed = prediction.observed_outcomes(state, table)
-        predicted = prediction.predictive_draws(state, table, count, rng)
-        return trees.predictions(state, predicted, observed, table.index)
+        observed = predict.observed_outcomes(state, batch)
+        predicted = predict.predictive_draws(state, batch, count, rng)
+        return trees.predictions(state, predicted, observed, batch.index)
 
-    def score(self, rows: Batch) -> np.ndarray:
+    def score(self, rows: Data) -> np.ndarray:
         """The log predictive density of each row under the weighted mixture. Changes nothing."""
         with one_thread():
-            return prediction.score(self._state, Table(rows))
+            return predict.score(self._state, Batch(rows))
 
-    def surprise(self, batch: Batch) -> float:
+    def surprise(self, batch: Data) -> float:
         """The chance of a batch that scores this badly, if one of the hypotheses is true.
 
         Call it before `update`. Weights say only which model is best; a small surprise says that
         all of them are bad. It is a Monte Carlo p-value, never below one over its replicates.
         """
         with one_thread():
-            return surprise(self._state, Table(batch))
+            return surprise(self._state, Batch(batch))
 
     def summary(self) -> pd.DataFrame:
         """Each weight with its Monte Carlo error, where it came from, and the rows behind it."""
@@ -266,7 +283,7 @@ class Ensemble:
         html.write_report(self._state, path)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write one netCDF file, atomically. It holds the rows that the models read."""
+        """Write one netCDF file, atomically. It holds the ensemble's table."""
         storage.save(self._state, path)
 
     @classmethod

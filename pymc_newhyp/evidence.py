@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from pymc_newhyp import posterior
-from pymc_newhyp.hypothesis import Bound, Hypothesis
+from pymc_newhyp.data.rows import Store
+from pymc_newhyp.hypothesis import Hypothesis, read
+from pymc_newhyp.inference import posterior
 from pymc_newhyp.limits import read_seed
-from pymc_newhyp.rows import Store
-from pymc_newhyp.work import Runner, one_thread
+from pymc_newhyp.parallel import Runner, one_thread
 
 TOLERANCE = 0.05
 
@@ -46,9 +46,10 @@ def log_evidence(model: Any, *, idata: Any = None, random_seed: Any = None) -> E
     0.17
     """
     rng = np.random.default_rng(read_seed(random_seed))
-    hypothesis = model if isinstance(model, Hypothesis) else Hypothesis(model)
-    bound = Bound(hypothesis if idata is None else replace(hypothesis, idata=idata))
+    given = model if isinstance(model, Hypothesis) else Hypothesis(model)
+    reader = read(given if idata is None else replace(given, idata=idata))
+    held, hint = reader.model.held, reader.hint(rng)
     with one_thread(), Runner().progress("Evidence"):
-        fitted = posterior.start(bound.density, bound.held, bound.hint(rng), True, TOLERANCE, rng)
-    fitted = replace(fitted, store=Store.of(bound.held))
+        fitted = posterior.start(reader.model, held, hint, True, TOLERANCE, rng)
+    fitted = replace(fitted, store=Store().extended(held))
     return Evidence(fitted.log_score, fitted.log_score_se)

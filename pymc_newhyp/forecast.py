@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from pymc_newhyp.data.rows import Rows, chunks
 from pymc_newhyp.errors import NewhypError, about
-from pymc_newhyp.hypothesis import Bound
 from pymc_newhyp.inference.fit import resample
+from pymc_newhyp.inference.posterior import Posterior
 from pymc_newhyp.limits import allocate
-from pymc_newhyp.models.structure import Outcome
-from pymc_newhyp.posterior import Posterior
-from pymc_newhyp.rows import Rows
+from pymc_newhyp.model.interface import Model
+from pymc_newhyp.model.layout import Outcome
 
 VALUES_AT_ONCE = 2**20
+# A tilt's error goes as the root of its strength over the outcomes drawn, at all rows together.
+DRAWS_PER_STRENGTH, FORECAST_VALUES = 8000, (500_000, 8_000_000)
+# Draws that a tilt keeps for each row, and in all.
+MIN_DRAWS, EVEN_DRAWS, MAX_DRAWS, KEPT_VALUES = 100, 1000, 4000, 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,9 +76,12 @@ class Forecaster:
     """A hypothesis, ready to forecast at its own `rows` of a design."""
 
     name: str
-    bound: Bound
     posterior: Posterior
     rows: Rows
+
+    @property
+    def model(self) -> Model:
+        return self.posterior.model
 
 
 def mixture_draws(
@@ -84,27 +92,22 @@ def mixture_draws(
     rng: np.random.Generator,
 ) -> dict[str, np.ndarray]:
     """Draws of each outcome, of shape (count, rows). Each is from one hypothesis and one point."""
-    first, rows = forecasters[0].bound, forecasters[0].rows.count
+    first, rows = forecasters[0].model, forecasters[0].rows.count
     specs = {
-        name: first.compiled.structure.columns[column]
-        for name, column in first.outcome_columns(outcomes).items()
+        name: first.columns[column] for name, column in first.outcome_columns(outcomes).items()
     }
     draws = {
         n: allocate((count, rows, *s.row_shape), "The forecast", s.dtype) for n, s in specs.items()
     }
     sources = rng.permutation(resample(weights, count, rng))
-    step = max(1, VALUES_AT_ONCE // max(rows, 1))
     for position in np.unique(sources):
         forecaster, slots = forecasters[position], np.flatnonzero(sources == position)
-        compiled, points = (
-            forecaster.bound.compiled,
-            forecaster.posterior.resampled(len(slots), rng),
-        )
-        for start in range(0, len(slots), step):
+        points = forecaster.posterior.resampled(len(slots), rng)
+        for part in chunks(len(slots), rows, VALUES_AT_ONCE):
             with about(forecaster.name):
-                drawn = compiled.predict(points[start : start + step], forecaster.rows, rng)
-            for name, column in forecaster.bound.outcome_columns(outcomes).items():
-                draws[name][slots[start : start + step]] = drawn[column]
+                drawn = forecaster.model.predict(points[part], forecaster.rows, rng)
+            for name, column in forecaster.model.outcome_columns(outcomes).items():
+                draws[name][slots[part]] = drawn[column]
     return draws
 
 
@@ -112,14 +115,21 @@ def even_draws(
     forecasters: Sequence[Forecaster],
     weights: np.ndarray,
     outcomes: Sequence[Outcome],
-    count: int,
-    thinning: int,
+    strength: float,
     rng: np.random.Generator,
 ) -> dict[str, np.ndarray]:
-    """`count` draws of one number a row, with the accuracy of `thinning` times as many.
+    """Half of the draws that a tilt of this `strength` needs.
 
-    They are evenly spaced in the order of those many, so the rows of one draw do not go together.
+    Single numbers are spaced evenly in the order of many more, whose accuracy they then have. So
+    the rows of one draw do not go together.
     """
+    model, rows = forecasters[0].model, forecasters[0].rows.count
+    specs = [model.columns[column] for column in model.outcome_columns(outcomes).values()]
+    single = sum(math.prod(spec.row_shape) for spec in specs) == 1
+    wanted = np.clip(DRAWS_PER_STRENGTH * strength, *FORECAST_VALUES) / rows
+    most = min(EVEN_DRAWS if single else MAX_DRAWS, KEPT_VALUES // rows)
+    count = int(max(min(wanted, most), MIN_DRAWS)) // 2
+    thinning = max(1, int(wanted / 2 / count)) if single else 1
     draws = mixture_draws(forecasters, weights, outcomes, count * thinning, rng)
     if thinning == 1:
         return draws

@@ -6,33 +6,38 @@ With the newcomer's own prior `G`, its likelihood `m` and the forecast `f`,
     L(theta) = mean over design rows x of the expectation of log m(y | x, theta) under f(y | x)
 
 The strength `s` is how many rows the forecast counts for. The paper has `s = 1`.
+`tilt_towards` makes `L` from a forecast, and `Newcomer` gets that forecast from an ensemble.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pymc as pm
 
-from pymc_newhyp import quadrature
-from pymc_newhyp.errors import NewhypError
-from pymc_newhyp.forecast import Forecast
-from pymc_newhyp.hypothesis import Bound
-from pymc_newhyp.inference.fit import resample
+from pymc_newhyp import hypothesis
+from pymc_newhyp.data.batch import Batch
+from pymc_newhyp.data.rows import Rows
+from pymc_newhyp.errors import NewhypError, about
+from pymc_newhyp.forecast import Forecast, Forecaster, even_draws
+from pymc_newhyp.inference import posterior, quadrature
+from pymc_newhyp.inference.fit import to_weights
+from pymc_newhyp.inference.posterior import Posterior, Tilt
 from pymc_newhyp.inference.target import Target
 from pymc_newhyp.limits import check_number
-from pymc_newhyp.models.binding import Table
-from pymc_newhyp.models.structure import Outcome
-from pymc_newhyp.models.tilted import with_tilt
-from pymc_newhyp.posterior import Posterior, Tilt
-from pymc_newhyp.rows import Rows
+from pymc_newhyp.model.interface import Model
+from pymc_newhyp.model.layout import Factoring, Outcome
+from pymc_newhyp.streams import Stream
 
 AUTO_STRENGTHS = (1, 8, 64, 512)
 UNTILTED_SHARE = 0.001
 MAX_STRENGTH = 1e9
 # Evaluations of a row's likelihood to spend on a tilt's error.
 ERROR_BUDGET = 8e6
+# The tolerance of a fit that is needed only for its draws.
+LOOSE = 0.2
+MAX_SELF_FORECASTS, SETTLED = 40, 0.005
 
 Draws = Mapping[str, np.ndarray]
 
@@ -47,7 +52,7 @@ def strength_mixture(strength: Any, rows_seen: int) -> tuple[np.ndarray, np.ndar
 
 
 def tilt_towards(
-    bound: Bound,
+    model: Model,
     design: Rows,
     draws: Draws,
     strengths: np.ndarray,
@@ -55,37 +60,104 @@ def tilt_towards(
     rng: np.random.Generator,
 ) -> Tilt:
     """Prop. 3, for the forecast `draws` of each of the model's outcome columns at `design`."""
-    structure = bound.compiled.structure
-    if structure.joint or not draws:
-        reason = bound.compiled.own_rows_only or "it has no observed variable to forecast."
+    if model.factoring is Factoring.JOINT or not draws:
+        reason = model.own_rows_reason or "it has no observed variable to forecast."
         raise NewhypError(f"its prior cannot be tilted, because {reason}")
-    blocks, left_out = quadrature.integrate(_integrand(bound, design, draws), strengths.max(), rng)
+    blocks, left_out = quadrature.integrate(_integrand(model, design, draws), strengths.max(), rng)
     return Tilt(blocks, strengths, shares, design.count, left_out)
 
 
-def _integrand(bound: Bound, design: Rows, draws: Draws) -> quadrature.Integrand:
-    columns = bound.compiled.structure.columns
+def _integrand(model: Model, design: Rows, draws: Draws) -> quadrature.Integrand:
+    columns = model.columns
     outcomes = {name: x.astype(columns[name].dtype, copy=False) for name, x in draws.items()}
     inputs = design.only(name for name in design.columns if name not in outcomes)
-    return quadrature.Integrand(bound.density, inputs, outcomes)
+    return quadrature.Integrand(model, inputs, outcomes)
 
 
-def with_tilt_errors(
-    bound: Bound, design: Rows, halves: Sequence[Draws], prior: Posterior, rng: np.random.Generator
+@dataclass(frozen=True, eq=False)
+class Newcomer:
+    """A model on its way in, its `rows` of the design, and the `old` hypotheses at theirs."""
+
+    name: str
+    model: Model
+    rows: Rows
+    old: Sequence[Forecaster]
+    log_weights: np.ndarray
+    outcomes: Sequence[Outcome]
+    rng: Callable[[Stream], np.random.Generator]
+
+    def tilted(
+        self,
+        strengths: np.ndarray,
+        shares: np.ndarray,
+        self_forecast: str | None,
+        weight: float,
+        tolerance: float,
+    ) -> Posterior:
+        """Its prior. With `self_forecast`, it joins the forecast at its `weight`."""
+
+        def fitted(halves: Sequence[Draws], tolerance: float) -> Posterior:
+            with about(self.name):
+                tilt = Tilt()
+                if halves:
+                    draws = {n: np.concatenate([half[n] for half in halves]) for n in halves[0]}
+                    rng = self.rng(Stream.QUADRATURE)
+                    tilt = tilt_towards(self.model, self.rows, draws, strengths, shares, rng)
+                return posterior.enter(self.model, tilt, tolerance, self.rng(Stream.TILTED_PRIOR))
+
+        own = fitted([], LOOSE) if self_forecast == "prior" else None
+        halves = self._forecast(own, weight, strengths.max())
+        # Then the tilt depends on the newcomer's forecast, which depends on the tilt.
+        for attempt in range(MAX_SELF_FORECASTS + 1 if self_forecast == "implicit" else 0):
+            if attempt == MAX_SELF_FORECASTS:
+                raise NewhypError(
+                    f"Hypothesis {self.name!r}: its own forecast grows without settling. Raise "
+                    "`strength`, or leave `self_forecast` out."
+                )
+            before, halves = halves, self._forecast(fitted(halves, LOOSE), weight, strengths.max())
+            if abs(_spread(halves) - _spread(before)) <= SETTLED * _spread(before):
+                break
+        prior = fitted(halves, tolerance)
+        with about(self.name):
+            return _with_errors(self.model, self.rows, halves, prior, self.rng(Stream.TILT_ERROR))
+
+    def _forecast(self, own: Posterior | None, weight: float, strength: float) -> list[Draws]:
+        """Draws of each of the newcomer's outcome columns, in two independent halves."""
+        rng, columns = self.rng(Stream.TILT_FORECAST), self.model.outcome_columns(self.outcomes)
+        # The halves straddle the weights, by as much as those may be off.
+        offsets = rng.normal(0, [each.posterior.log_score_se for each in self.old])
+        halves: list[Draws] = []
+        for which, sign in enumerate((1, -1)):
+            forecasters, weights = self.old, to_weights(self.log_weights + sign * offsets)
+            if own:
+                forecasters = [*forecasters, Forecaster(self.name, own, self.rows)]
+                weights = np.r_[(1 - weight) * weights, weight]
+            forecasters = [replace(f, posterior=f.posterior.half(which)) for f in forecasters]
+            draws = even_draws(forecasters, weights, self.outcomes, strength, rng)
+            halves.append({columns[outcome]: values for outcome, values in draws.items()})
+        return halves
+
+
+def _spread(halves: list[Draws]) -> float:
+    return sum(float(np.abs(x - x.mean(axis=0)).mean()) for half in halves for x in half.values())
+
+
+def _with_errors(
+    model: Model, design: Rows, halves: Sequence[Draws], prior: Posterior, rng: np.random.Generator
 ) -> Posterior:
     """A tilted `prior`, with the error that sampling the forecast has put in each `s * L`.
 
     The two `halves` of the forecast differ by twice its noise, and their mean differs from the
     tilt by the error of the quadrature. Only what varies over the prior can move a score.
     """
-    tilt, integrands = prior.tilt, [_integrand(bound, design, half) for half in halves]
+    tilt, integrands = prior.tilt, [_integrand(model, design, half) for half in halves]
     tilted = np.flatnonzero(tilt.strengths)
     cost = len(tilted) * sum(x.size for half in halves for x in half.values())
     count = int(np.clip(ERROR_BUDGET // cost, 3, 24))
     fits = [prior.prior_fits[position] for position in tilted]
-    probes = np.vstack([fit.points[resample(fit.weights, count, rng)] for fit in fits])
+    probes = np.vstack([fit.resampled(count, rng) for fit in fits])
     first, second = (quadrature.mean_log_likelihood(x, probes) for x in integrands)
-    ours = Target(bound.density, tilt.blocks).log_likelihood(probes)
+    ours = Target(model, tilt.blocks).log_likelihood(probes)
     parts = np.reshape([(first - second) / 2, ours - (first + second) / 2], (2, len(tilted), count))
     errors = np.zeros(len(tilt.strengths))
     errors[tilted] = tilt.strengths[tilted] * np.sqrt(parts.var(axis=2, ddof=1).sum(axis=0))
@@ -122,27 +194,26 @@ def tilt_prior(model: Any, forecast: Forecast, *, strength: float = 1.0) -> pm.M
     if not isinstance(forecast, Forecast):
         raise NewhypError("`forecast` must come from `Ensemble.forecast` or `Forecast.from_draws`.")
     strengths, shares = np.array([check_number(strength, "strength", 0, MAX_STRENGTH)]), np.ones(1)
-    bound = Bound(model)
-    if forecast.design is None:
-        design = bound.held.only(bound.compiled.inputs)
-    else:
-        design = bound.bind_inputs(Table(forecast.design))
-    draws = _draws_by_column(bound, forecast, design.count)
-    tilt = tilt_towards(bound, design, draws, strengths, shares, np.random.default_rng(0))
-    return with_tilt(bound.model, bound.compiled.structure, tilt.blocks, strengths, np.zeros(1))
+    reader = hypothesis.read(model)
+    read, design = reader.model, reader.model.held.only(reader.model.inputs)
+    if forecast.design is not None:
+        design = reader.inputs(Batch(forecast.design))
+    draws = _draws_by_column(read, forecast, design.count)
+    tilt = tilt_towards(read, design, draws, strengths, shares, np.random.default_rng(0))
+    return read.tilted(reader.pymc_model, tilt.blocks, strengths, np.zeros(1))
 
 
-def _draws_by_column(bound: Bound, forecast: Forecast, rows: int) -> dict[str, np.ndarray]:
-    names = {name for o in bound.compiled.outcomes for name in (o.name, o.column)}
+def _draws_by_column(model: Model, forecast: Forecast, rows: int) -> dict[str, np.ndarray]:
+    names = {name for o in model.outcomes for name in (o.name, o.column)}
     if not forecast.outcomes and names and not names >= set(forecast.draws):
         raise NewhypError(
             f"The forecast has draws of {list(forecast.draws)}, but the model's outcomes are "
-            f"{[o.name for o in bound.compiled.outcomes]}. Use the model's names."
+            f"{[o.name for o in model.outcomes]}. Use the model's names."
         )
     outcomes = forecast.outcomes or [Outcome(name, name, False) for name in forecast.draws]
     draws = {}
-    for outcome, column in zip(outcomes, bound.outcome_columns(outcomes).values(), strict=True):
-        values, spec = forecast.draws[outcome.name], bound.compiled.structure.columns[column]
+    for outcome, column in zip(outcomes, model.outcome_columns(outcomes).values(), strict=True):
+        values, spec = forecast.draws[outcome.name], model.columns[column]
         if values.shape[1:] != (rows, *spec.row_shape):
             raise NewhypError(
                 f"Each draw of {outcome.name!r} has shape {values.shape[1:]}, but the model holds "

@@ -6,7 +6,8 @@ from scipy import stats
 from scipy.special import softmax
 
 import pymc_newhyp as nh
-from pymc_newhyp import limits, posterior
+from pymc_newhyp import limits
+from pymc_newhyp.inference import posterior
 from tests.known import ConjugateRegression
 from tests.lines import FIRST, ROWS, SECOND, THIRD, exact_score, line, pair, refused, start
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 
-from pymc_newhyp.models import density
+from pymc_newhyp.model import interface
 from tests.lines import FIRST, SECOND, THIRD, line, pair, refused, start
 
 
@@ -23,7 +23,7 @@ def serial():
 
 
 def models_compiled():
-    return density._unpickle.cache_info().misses
+    return interface._unpickle.cache_info().misses
 
 
 def test_threads_equal_the_serial_run(serial):

@@ -47,7 +47,7 @@ class Chains:
         target: LogDensity,
         points: np.ndarray,
         proposal: Proposal,
-        rough: bool,
+        multimodal: bool,
         step: float | None,
         rng: np.random.Generator,
     ) -> None:
@@ -55,7 +55,7 @@ class Chains:
         self.points = points.copy()
         # Among several modes in few dimensions, jumps do more for their cost than gradients.
         size = points.shape[1]
-        self.guided = not (rough and size <= MAX_WALK_SIZE) and target.smooth
+        self.guided = not (multimodal and size <= MAX_WALK_SIZE) and target.smooth
         self.values, self.slopes = self._evaluate(points)
         self.step = step or size ** (-0.25 if self.guided else -0.5)
         self.jumps = True

@@ -36,7 +36,7 @@ class Peak:
 
 
 def can_climb(target: Target) -> bool:
-    return not target.density.prior.discrete and (target.size <= FEW_COORDINATES or target.smooth)
+    return not target.model.prior.discrete and (target.size <= FEW_COORDINATES or target.smooth)
 
 
 def climb(

@@ -1,69 +1,276 @@
-"""Keep a posterior and its evidence up to date by the cheapest route that can be trusted.
-
-1. Reweight the draws by the new rows.
-2. When too few are effective, draw afresh by importance sampling against all rows so far, so that
-   errors do not pile up.
-3. When that is not efficient, grow a mixture, fit each mode, or run chains until the evidence
-   settles.
-
-A search for modes comes first, and again whenever the rows have grown, a batch surprises or a scout
-catches up. The places that it passes are what a fit is then checked against.
-"""
+"""Fit a posterior and its evidence, and keep them up to date, by the route that `route` chooses."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
+from pymc_newhyp.data.rows import Block
 from pymc_newhyp.errors import ImpossibleData
 from pymc_newhyp.inference import (
-    basins,
+    adaptive_mixture,
     importance,
+    mcmc,
+    minor_modes,
     modes,
-    population,
-    scouts,
-    settling,
+    per_mode,
+    route,
+    smc,
     soundness,
-    tempering,
 )
+from pymc_newhyp.inference.adaptive_mixture import Guides
 from pymc_newhyp.inference.climbing import Peak, can_climb, climb
 from pymc_newhyp.inference.fit import Fit, resample
 from pymc_newhyp.inference.modes import Landscape
-from pymc_newhyp.inference.population import Guides
 from pymc_newhyp.inference.proposals import from_moments
+from pymc_newhyp.inference.route import Route, Situation, choose_route
 from pymc_newhyp.inference.target import Target
-from pymc_newhyp.rows import Block
 
 PARTICLES = 256
-# The growth in rows after which modes are searched for again.
-ROUGH_GROWTH, FEW_ROWS_GROWTH, MANY_ROWS_GROWTH = 1.3, 1.5, 4.0
+# Known points that a search also climbs from.
 LEADS = 4
 # How many draws' worth of weight may be cut from the heaviest. They lie in the tails.
 DRAWS_CUT = 0.03
-DRAWS_FIELDS = ("points", "log_weights", "chains", "base_error", "fresh_size")
-
-Starter = Callable[[], np.ndarray]
+SEARCH_FIELDS = ("searched_at", "multimodal", "modes", "watched", "watch_gaps", "watch_margins")
 
 
 def first_fit(
     target: Target, tolerance: float, rng: np.random.Generator, hint: np.ndarray | None = None
 ) -> Fit:
     """Fit a target from its prior. `hint` holds draws that may be near it, and are not trusted."""
-    prior = target.density.prior
-    if not target.size:
-        return _exact(target)
-    if not target.blocks and prior.normalised:
-        return Fit(prior.draw(2 * importance.DRAWS, rng), np.zeros(2 * importance.DRAWS))
-    if hint is None:
-        return _draw_afresh(target, None, None, True, tolerance, rng)
-    hint = hint[:: -(-len(hint) // 4096)]
-    hint = np.unique(hint[target.log_density(hint) > -np.inf], axis=0)
-    if len(hint) >= max(100, 2 * target.size) and _are_typical(target, hint):
-        guide = Fit(hint, np.zeros(len(hint)))
-        return _draw_afresh(target, guide, lambda: guide.points, True, tolerance, rng)
-    # They are not the posterior, but may still show a mode that the search would miss.
-    return _draw_afresh(target, None, None, True, tolerance, rng, rng.permutation(hint)[:LEADS])
+    attempt = _Attempt(target, tolerance, rng)
+    if hint is not None:
+        hint = hint[:: -(-len(hint) // 4096)]
+        hint = np.unique(hint[target.log_density(hint) > -np.inf], axis=0)
+        if len(hint) >= max(100, 2 * target.size) and _are_typical(target, hint):
+            attempt.old = Fit(hint, np.zeros(len(hint)))
+            attempt.start = hint.copy
+        else:
+            # They are not the posterior, but may still show a mode that the search would miss.
+            attempt.known = rng.permutation(hint)[:LEADS]
+    return attempt.follow(_situation(target))
+
+
+def advance(
+    fit: Fit,
+    before: Target,
+    added: Sequence[Block],
+    after: Target,
+    tolerance: float,
+    rng: np.random.Generator,
+    leading: bool = True,
+) -> tuple[Fit, float]:
+    """The fit of `after`, which is `before` times `added`, and the error of the change in evidence.
+
+    `leading` is as in `Situation`.
+    """
+    if fit.drawn_by == Route.PRIOR:
+        fresh = first_fit(after, tolerance, rng)
+        return fresh, float(np.hypot(fit.error, fresh.error))
+    moved = _reweighted(fit, Target(after.model, added))
+    if not after.size:
+        return _possible(moved), 0.0
+    situation = _situation(
+        after,
+        searched_at=fit.searched_at,
+        multimodal=fit.multimodal,
+        leading=leading,
+        effective=moved.effective_size / fit.fresh_size,
+        accurate=moved.error <= tolerance,
+        surprised=moved.effective_size < route.SURPRISED * fit.effective_size and not fit.chains,
+        minor_mode_rising=minor_modes.have_caught_up(moved),
+    )
+    chosen, reason = choose_route(situation)
+    if chosen == Route.REWEIGHTING:
+        return replace(moved, route=chosen, reason=reason), fit.error_of(
+            moved.weights - fit.weights
+        )
+
+    def start() -> np.ndarray:
+        if moved.effective_size > PARTICLES:
+            return moved.resampled(len(moved.points), rng)
+        points = fit.points[resample(fit.weights * (moved.log_weights > -np.inf), PARTICLES, rng)]
+        return smc.temper(before, added, points, False, rng).points
+
+    attempt = _Attempt(after, tolerance, rng, moved, start if moved.effective_size else None)
+    fresh = attempt.follow(situation)
+    return fresh, float(np.hypot(fit.error, fresh.error))
+
+
+def sharpen(fit: Fit, target: Target, tolerance: float, rng: np.random.Generator) -> Fit:
+    """The same fit, with its error brought within `tolerance`."""
+    if fit.error <= tolerance:
+        return fit
+    attempt = _Attempt(target, tolerance, rng, fit, fit.resampled(len(fit.points), rng).copy)
+    known = _situation(target, searched_at=fit.searched_at, multimodal=fit.multimodal)
+    return attempt.follow(replace(known, leading=False))
+
+
+def _situation(target: Target, **of_old_draws: Any) -> Situation:
+    is_prior = not target.blocks and target.model.prior.normalised
+    funnel = not is_prior and target.model.hierarchy.funnel
+    return Situation(target.size, funnel, target.information, is_prior=is_prior, **of_old_draws)
+
+
+def _reweighted(fit: Fit, likelihood: Target) -> Fit:
+    possible, watching = fit.log_weights > -np.inf, len(fit.watch_margins)
+    points = fit.points if possible.all() else fit.points[possible]
+    found = likelihood.log_likelihood(np.vstack([points, fit.watched]) if watching else points)
+    scores = np.full(len(fit.points), -np.inf)
+    scores[possible] = found[: len(points)]
+    moved = replace(fit, log_weights=fit.log_weights + scores)
+    if not watching or not moved.effective_size:
+        return moved
+    return minor_modes.after(moved, found[len(points) :] - moved.log_evidence + fit.log_evidence)
+
+
+def _possible(exact: Fit) -> Fit:
+    if exact.log_evidence == -np.inf:
+        raise ImpossibleData("it gives these outcomes probability zero.")
+    return exact
+
+
+@dataclass
+class _Attempt:
+    """The work toward one fresh fit. Each route returns a fit, or None if its checks reject it.
+
+    Attributes
+    ----------
+    old, start, known
+        Earlier draws, a way to make draws near the posterior, and a few points to search from.
+        They only save work.
+    least
+        A log evidence that a rejected route has shown to be reached, which binds the next.
+    """
+
+    target: Target
+    tolerance: float
+    rng: np.random.Generator
+    old: Fit | None = None
+    start: Callable[[], np.ndarray] | None = None
+    known: np.ndarray | None = None
+    landscape: Landscape | None = None
+    least: float = -np.inf
+
+    def follow(self, situation: Situation) -> Fit:
+        """Do what `choose_route` says, until a route gives a fit."""
+        routes = {
+            Route.EXACT: self._exact,
+            Route.PRIOR: self._from_prior,
+            Route.IMPORTANCE: self._by_importance,
+            Route.PER_MODE: self._per_mode,
+            Route.MIXTURE: self._by_mixture,
+            Route.MCMC: self._by_mcmc,
+        }
+        leads = np.empty((0, self.target.size)) if self.known is None else self.known
+        if self.old and self.old.effective_size:
+            leads = self.old.resampled(LEADS, self.rng)
+        self.guides, search = Guides(leads), ""
+        while True:
+            chosen, reason = choose_route(situation)
+            if chosen == Route.SEARCH:
+                search = f"; it searched for modes because {reason}"
+                situation = replace(situation, searched=True, multimodal=self._search().multimodal)
+            elif fit := routes[chosen]():
+                fit = fit if chosen in (Route.EXACT, Route.PRIOR) else self._finished(fit)
+                drawn_by = fit.drawn_by or chosen
+                return replace(fit, route=chosen, reason=reason + search, drawn_by=drawn_by)
+            else:
+                situation = replace(situation, failed=(*situation.failed, chosen))
+
+    def _search(self) -> Landscape:
+        target, rng, leads = self.target, self.rng, self.guides.landmarks
+        if self.old:
+            leads = np.vstack([minor_modes.leaders(self.old, LEADS), leads])
+        self.landscape = landscape = modes.survey(target, leads, rng)
+        self.guides = Guides(landscape.landmarks, partial(_tempered_draws, target, landscape, rng))
+        if not landscape.multimodal and (peak := self._peak) and landscape.peaks[1:]:
+            # The old draws may sit on a peak that no longer matters.
+            self.old, self.start = None, partial(importance.laplace(peak).draw, PARTICLES, rng)
+        return landscape
+
+    def _finished(self, fit: Fit) -> Fit:
+        """The fit, checked, with what the last search found."""
+        soundness.check(fit, self.target)
+        if not self.landscape:
+            return replace(fit, **{name: getattr(self.old, name) for name in SEARCH_FIELDS})
+        fit = replace(
+            fit,
+            searched_at=max(self.target.information, 1e-9),
+            multimodal=self.landscape.multimodal,
+            modes=sum(bool(peak.converged) for peak in self.landscape.peaks),
+        )
+        return minor_modes.watch(fit, self.target, self.landscape.outposts, self.rng)
+
+    def _exact(self) -> Fit:
+        point = np.empty((1, 0))
+        return _possible(Fit(point, self.target.log_density(point)))
+
+    def _from_prior(self) -> Fit:
+        count = 2 * importance.DRAWS
+        return Fit(self.target.model.prior.draw(count, self.rng), np.zeros(count))
+
+    def _by_importance(self) -> Fit | None:
+        target, peak, old = self.target, self._peak, self.old
+        proposal = importance.adapted(old, peak) if old else peak and importance.laplace(peak)
+        if not proposal or not (peak or target.size <= route.MAX_PEAKLESS_SIZE):
+            return None
+        fit, trusted = importance.sample(
+            target, proposal, peak, self.guides.landmarks, self.tolerance, self.rng
+        )
+        if trusted:
+            return fit
+        possible = fit.log_weights > -np.inf
+        if fit.effective_size > 4 * target.size + 30:
+            self.start = partial(fit.resampled, len(fit.points), self.rng)
+        elif not self.start and possible.mean() > 0.9 and fit.log_weights[possible].std() < 15:
+            self.start = fit.points[possible].copy
+        return None
+
+    def _per_mode(self) -> Fit | None:
+        assert self.landscape
+        return per_mode.fit(self.target, self.landscape, self.tolerance, self.rng)
+
+    def _by_mixture(self) -> Fit | None:
+        fit, self.least = adaptive_mixture.refine(
+            self.target, self._points, self.guides, self.tolerance, self.rng
+        )
+        return fit
+
+    def _by_mcmc(self) -> Fit:
+        multimodal = bool(self.landscape and self.landscape.multimodal)
+        return mcmc.fit(
+            self.target, self._points, self.guides, multimodal, self.tolerance, self.rng, self.least
+        )
+
+    @cached_property
+    def _peak(self) -> Peak | None:
+        if not self.landscape:
+            return _nearest_peak(self.target, self.old) if self.old else None
+        return next((peak for peak in self.landscape.peaks[:1] if peak.converged), None)
+
+    @cached_property
+    def _points(self) -> np.ndarray:
+        """Draws near the posterior: old ones if they can be trusted, or else by SMC."""
+        target, landscape, rng = self.target, self.landscape, self.rng
+        landmarks = self.guides.landmarks
+        if not (landscape and landscape.multimodal):
+            if self.start:
+                return self.start()
+            return smc.from_prior(target, PARTICLES, False, landmarks, rng).points
+        if target.size > route.FEW_PARAMETERS:
+            loose = self.tolerance > importance.LOOSE
+            tempered = smc.from_prior_twice(target, loose, landmarks, rng)
+            return _with_peaks(tempered.points, landscape, target, rng)
+        tempered = smc.from_prior(target, 2 * PARTICLES, True, landmarks, rng)
+        leads = rng.permutation(np.vstack([tempered.trail, tempered.points[::32]]))
+        if self.old and self.old.effective_size:
+            leads = np.vstack([self.old.points[resample(self.old.weights**0.1, 16, rng)], leads])
+        peaks = modes.more_peaks(target, leads, rng)
+        self.guides = replace(self.guides, landmarks=np.vstack([peaks, landmarks]))
+        return tempered.points
 
 
 def _are_typical(target: Target, points: np.ndarray) -> bool:
@@ -74,190 +281,19 @@ def _are_typical(target: Target, points: np.ndarray) -> bool:
     return bool(np.all(np.abs(slopes.mean(axis=0)) < slopes.std(axis=0)))
 
 
-def _exact(target: Target) -> Fit:
-    point = np.empty((1, 0))
-    fit = Fit(point, target.log_density(point))
-    if fit.log_evidence == -np.inf:
-        raise ImpossibleData("it gives these outcomes probability zero.")
-    return fit
-
-
-def advance(
-    fit: Fit,
-    before: Target,
-    added: Sequence[Block],
-    after: Target,
-    tolerance: float,
-    rng: np.random.Generator,
-    vigilant: bool = True,
-) -> tuple[Fit, float]:
-    """The fit of `after`, which is `before` times `added`, and the error of the change in evidence.
-
-    Unless `vigilant`, mere growth in the rows does not call for a search for modes.
-    """
-    likelihood = Target(after.density, added)
-    if not after.size:
-        gain = _exact(likelihood).log_evidence - before.density.prior.log_density(fit.points)
-        return replace(fit, log_weights=fit.log_weights + gain), 0.0
-    if not fit.looked_at:
-        fresh = first_fit(after, tolerance, rng)
-        return fresh, float(np.hypot(fit.error, fresh.error))
-    moved = _reweighted(fit, likelihood)
-    grown = after.information >= _next_look(fit) and (vigilant or fit.rough)
-    revived = scouts.have_caught_up(moved)
-    if not (grown or revived) and _is_accurate(moved, tolerance):
-        return moved, fit.error_of(moved.weights - fit.weights)
-
-    def start() -> np.ndarray:
-        if moved.effective_size > PARTICLES:
-            return moved.points[resample(moved.weights, len(moved.points), rng)]
-        points = fit.points[resample(fit.weights * (moved.log_weights > -np.inf), PARTICLES, rng)]
-        return tempering.temper(before, added, points, False, rng).points
-
-    surprised = moved.effective_size < 0.01 * fit.effective_size and not fit.chains
-    look = grown or revived or surprised or fit.rough
-    fresh = _draw_afresh(
-        after, moved, start if moved.effective_size else None, look, tolerance, rng
-    )
-    return fresh, float(np.hypot(fit.error, fresh.error))
-
-
-def _next_look(fit: Fit) -> float:
-    """Among few rows a new mode needs only a few nats, which is too little for scouts to notice."""
-    growth = np.clip(fit.looked_at / 25, FEW_ROWS_GROWTH, MANY_ROWS_GROWTH)
-    return fit.looked_at * (ROUGH_GROWTH if fit.rough else float(growth))
-
-
-def sharpen(fit: Fit, target: Target, tolerance: float, rng: np.random.Generator) -> Fit:
-    """The same fit, with its error brought within `tolerance`."""
-    if fit.error <= tolerance:
-        return fit
-    points = fit.points[resample(fit.weights, len(fit.points), rng)]
-    return _draw_afresh(target, fit, lambda: points, fit.rough, tolerance, rng)
-
-
-def _reweighted(fit: Fit, likelihood: Target) -> Fit:
-    possible, posted = fit.log_weights > -np.inf, len(fit.scout_margins)
-    points = fit.points if possible.all() else fit.points[possible]
-    found = likelihood.log_likelihood(np.vstack([points, fit.scouts]) if posted else points)
-    scores = np.full(len(fit.points), -np.inf)
-    scores[possible] = found[: len(points)]
-    moved = replace(fit, log_weights=fit.log_weights + scores)
-    if not posted or not moved.effective_size:
-        return moved
-    return scouts.after(moved, found[len(points) :] - moved.log_evidence + fit.log_evidence)
-
-
-def _is_accurate(fit: Fit, tolerance: float) -> bool:
-    return fit.effective_size >= 0.4 * fit.fresh_size and fit.error <= tolerance
-
-
-def _draw_afresh(
-    target: Target,
-    old: Fit | None,
-    start: Starter | None,
-    look: bool,
-    tolerance: float,
-    rng: np.random.Generator,
-    known: np.ndarray | None = None,
-) -> Fit:
-    """A new fit. `old` and `start`, which makes draws near the posterior, only save work.
-
-    A search, if it is to `look`, also starts from some of the old draws, or from `known` points.
-    """
-    known = np.empty((0, target.size)) if known is None else known
-    if old and old.effective_size:
-        known = old.points[resample(old.weights, LEADS, rng)]
-    if not look:
-        assert old is not None
-        peak = _nearest_peak(target, old)
-        fit = _one_mode(target, peak, old, start, Guides(known), tolerance, rng)
-        soundness.check(fit, target)
-        return replace(old, **{name: getattr(fit, name) for name in DRAWS_FIELDS})
-    leads = np.vstack([scouts.leaders(old, LEADS), known]) if old else known
-    landscape = modes.survey(target, leads, rng)
-    guides = Guides(landscape.landmarks, partial(_tempered_draws, target, landscape, rng))
-    if landscape.rough:
-        fit = _several_modes(target, landscape, old, guides, tolerance, rng)
-    else:
-        peak = landscape.peaks[0] if landscape.peaks and landscape.peaks[0].converged else None
-        if peak and landscape.peaks[1:]:
-            # The old draws may sit on a peak that no longer matters.
-            old, start = None, lambda: importance.laplace(peak).draw(PARTICLES, rng)
-        fit = _one_mode(target, peak, old, start, guides, tolerance, rng)
-    soundness.check(fit, target)
-    fit = replace(
-        fit,
-        looked_at=max(target.information, 1e-9),
-        rough=landscape.rough,
-        modes=sum(bool(peak.converged) for peak in landscape.peaks),
-    )
-    return scouts.post(fit, target, landscape.outposts, rng)
-
-
 def _tempered_draws(target: Target, landscape: Landscape, rng: np.random.Generator) -> np.ndarray:
-    count = PARTICLES * (1 + landscape.rough)
-    return tempering.from_prior(target, count, landscape.rough, landscape.landmarks, rng).points
-
-
-def _several_modes(
-    target: Target,
-    landscape: Landscape,
-    old: Fit | None,
-    guides: Guides,
-    tolerance: float,
-    rng: np.random.Generator,
-) -> Fit:
-    if target.size > population.MAX_SIZE and (fit := basins.fit(target, landscape, tolerance, rng)):
-        return fit
-    if target.size > population.FEW_PARAMETERS:
-        tempered = tempering.from_prior_twice(
-            target, tolerance > importance.LOOSE, guides.landmarks, rng
-        )
-        points = _with_peaks(tempered.points, landscape, target, rng)
-        return settling.settle(target, points, guides, True, tolerance, rng)
-    tempered = tempering.from_prior(target, 2 * PARTICLES, True, guides.landmarks, rng)
-    leads = rng.permutation(np.vstack([tempered.trail, tempered.points[::32]]))
-    if old and old.effective_size:
-        leads = np.vstack([old.points[resample(old.weights**0.1, 16, rng)], leads])
-    peaks = modes.more_peaks(target, leads, rng)
-    guides = replace(guides, landmarks=np.vstack([peaks, guides.landmarks]))
-    return settling.settle(target, tempered.points, guides, True, tolerance, rng)
+    count = PARTICLES * (1 + landscape.multimodal)
+    return smc.from_prior(target, count, landscape.multimodal, landscape.landmarks, rng).points
 
 
 def _nearest_peak(target: Target, old: Fit) -> Peak | None:
-    if not can_climb(target) or target.size > (30 if old.chains else modes.MAX_NEWTON_SIZE):
+    if not can_climb(target) or target.size > (
+        route.MAX_PEAKLESS_SIZE if old.chains else modes.MAX_NEWTON_SIZE
+    ):
         return None
     spread = from_moments(old.points, np.full(len(old.points), 1 / len(old.points)))
     peaks = climb(target, (old.weights @ old.points)[None], spread.factors, 20, slack=0.3)
     return peaks[0] if peaks and peaks[0].converged else None
-
-
-def _one_mode(
-    target: Target,
-    peak: Peak | None,
-    old: Fit | None,
-    start: Starter | None,
-    guides: Guides,
-    tolerance: float,
-    rng: np.random.Generator,
-) -> Fit:
-    proposal = importance.adapted(old, peak) if old else peak and importance.laplace(peak)
-    if proposal and (peak or target.size <= 30):
-        fit, trusted = importance.sample(target, proposal, peak, guides.landmarks, tolerance, rng)
-        if trusted:
-            return fit
-        possible = fit.log_weights > -np.inf
-        if fit.effective_size > 4 * target.size + 30:
-            start = lambda: fit.points[resample(fit.weights, len(fit.points), rng)]  # noqa: E731
-        elif not start and possible.mean() > 0.9 and fit.log_weights[possible].std() < 15:
-            start = lambda: fit.points[possible]  # noqa: E731
-    points = (
-        start()
-        if start
-        else tempering.from_prior(target, PARTICLES, False, guides.landmarks, rng).points
-    )
-    return settling.settle(target, points, guides, False, tolerance, rng)
 
 
 def _with_peaks(
@@ -277,8 +313,8 @@ def posterior_draws(fit: Fit, target: Target, count: int, rng: np.random.Generat
     """`count` equally weighted draws, none a copy made by resampling. Chains follow one another."""
     if not target.size:
         return np.empty((count, 0))
-    if not fit.looked_at:
-        return target.density.prior.draw(count, rng)
+    if fit.drawn_by == Route.PRIOR:
+        return target.model.prior.draw(count, rng)
     proposal = None if fit.chains else importance.adapted(fit, _nearest_peak(target, fit))
     if proposal:
         proposal = importance.with_heavy_tails(proposal)
@@ -292,10 +328,12 @@ def posterior_draws(fit: Fit, target: Target, count: int, rng: np.random.Generat
             capped = np.minimum(Fit(points, log_weights).weights, kept / count)
             if capped.sum() >= kept:
                 return rng.permutation(points[resample(capped, count, rng)])
-    points = fit.points[resample(fit.weights, len(fit.points), rng)]
+    points = fit.resampled(len(fit.points), rng)
     # Chains may stay in the mode that they start in, so then it takes many to weigh the modes.
-    wanted = count // 4 if fit.rough else min(settling.CHAINS, count // 16)
+    wanted = count // 4 if fit.multimodal else min(mcmc.CHAINS, count // 16)
     starts = points[resample(np.ones(len(points)), max(4, wanted), rng)]
-    warp, chains = settling.Round(points, starts, fit.rough, fit.rough).warm_up(target, rng)
+    centring, chains = mcmc.Round(points, starts, fit.multimodal, fit.multimodal).warm_up(
+        target, rng
+    )
     draws, _ = chains.run(2 * -(-count // len(starts)))
-    return warp.backward(np.concatenate(draws[:, 1::2]))[:count]
+    return centring.backward(np.concatenate(draws[:, 1::2]))[:count]

@@ -48,13 +48,15 @@ class Fit:
         The part of the log evidence's standard error that the weights do not show.
     fresh_size
         The effective size that the draws had when they were made.
-    looked_at
+    route, reason, drawn_by
+        The `Route` of the last step and why it was chosen, and the route that made the draws.
+    searched_at
         How many rows the likelihood counted for at the last search for modes; zero if none.
-    rough
+    multimodal
         Whether that search found several modes that matter, or could not rule them out.
     modes
         How many smooth peaks it found, however minor.
-    scouts, scout_margins, scout_gaps
+    watched, watch_margins, watch_gaps
         Points far from the draws, the nats that each must gain on them to call for another search,
         and how many of those it has still to gain.
     """
@@ -64,11 +66,14 @@ class Fit:
     chains: int = 0
     base_error: float = 0.0
     fresh_size: float = 0.0
-    looked_at: float = 0.0
-    rough: bool = False
-    scouts: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
-    scout_gaps: np.ndarray = field(default_factory=lambda: np.empty(0))
-    scout_margins: np.ndarray = field(default_factory=lambda: np.empty(0))
+    route: str = ""
+    reason: str = ""
+    drawn_by: str = ""
+    searched_at: float = 0.0
+    multimodal: bool = False
+    watched: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
+    watch_gaps: np.ndarray = field(default_factory=lambda: np.empty(0))
+    watch_margins: np.ndarray = field(default_factory=lambda: np.empty(0))
     modes: int = 1
 
     @cached_property
@@ -87,6 +92,10 @@ class Fit:
     def error(self) -> float:
         """The standard error of the log evidence."""
         return float(np.hypot(self.base_error, self.error_of(self.weights - 1 / len(self.points))))
+
+    def resampled(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Equally weighted draws, which may repeat."""
+        return self.points[resample(self.weights, count, rng)]
 
     def half(self, which: int) -> Fit:
         """One of two fits with independent errors, whose draws together are these."""

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from pymc_newhyp.inference import scouts
+from pymc_newhyp.inference import minor_modes
 from pymc_newhyp.inference.climbing import Peak
 from pymc_newhyp.inference.fit import Fit
 from pymc_newhyp.inference.proposals import Proposal, from_moments
 from pymc_newhyp.inference.target import Target
 
 DRAWS = 1024
-MAX_VALUES = 2**24
+MAX_DRAWN_VALUES = 2**24
 ADAPTATIONS = 3
 MANY_ROWS = 20_000
 HEADROOM = 0.6
@@ -91,7 +91,7 @@ def sample(
         count = max(count, min(2 * count, _power_of_two(4 * target.size**2), 4 * DRAWS))
         fit = weigh(target, proposal, count, rng)
     if _efficiency(fit) < NEAR_NORMAL:
-        if _efficiency(fit) < MIN_EFFICIENCY or target.density.hierarchy.funnel:
+        if _efficiency(fit) < MIN_EFFICIENCY or target.model.hierarchy.funnel:
             return fit, False
         # The posterior is not quite normal, so look for mass that those draws did not reach.
         proposal = with_heavy_tails(proposal)
@@ -100,10 +100,12 @@ def sample(
     while _efficiency(fit) >= MIN_EFFICIENCY and _tail_is_light(fit):
         # Headroom, so that the next batch can be taken in by reweighting.
         excess = fit.error / (HEADROOM * tolerance)
-        if excess <= 1 or 2 * count * target.size > MAX_VALUES:
-            outside = np.vstack([landmarks, scouts.along_axes(fit, rng)])
+        if excess <= 1 or 2 * count * target.size > MAX_DRAWN_VALUES:
+            outside = np.vstack([landmarks, minor_modes.along_axes(fit, rng)])
             return fit, fit.error <= tolerance and not _misses(target, proposal, fit, outside)
-        count = min(count * _power_of_two(excess**2), _power_of_two(MAX_VALUES / target.size / 2))
+        count = min(
+            count * _power_of_two(excess**2), _power_of_two(MAX_DRAWN_VALUES / target.size / 2)
+        )
         fit = weigh(target, proposal, count, rng)
     return fit, False
 

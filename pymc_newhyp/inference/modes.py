@@ -14,8 +14,8 @@ import numpy as np
 from pymc_newhyp.inference import patches, starts
 from pymc_newhyp.inference.climbing import Peak, ascend, can_climb, climb, distinct
 from pymc_newhyp.inference.curvature import FEW_COORDINATES, NUDGE
+from pymc_newhyp.inference.noncentring import NonCentring
 from pymc_newhyp.inference.target import LogDensity, Target
-from pymc_newhyp.inference.warp import Warp
 
 # Up to these sizes, every climb takes Newton's steps; and random moves can hit on a peak.
 MAX_NEWTON_SIZE, MAX_HOPPING_SIZE = 300, 30
@@ -38,7 +38,7 @@ class Landscape:
     """
 
     peaks: list[Peak]
-    rough: bool
+    multimodal: bool
     landmarks: np.ndarray
     outposts: Sequence[np.ndarray] = ()
 
@@ -49,41 +49,41 @@ def survey(target: Target, leads: np.ndarray, rng: np.random.Generator) -> Lands
         return Landscape([], True, leads)
     cheap = target.thinned(max(SEARCH_ROWS, 20 * target.size), rng)
     count = int(np.clip(2.5e4 // (target.size * (cheap.rows + 1)), 8, 48))
-    draws = target.density.prior.draw(8 * count, rng)
+    draws = target.model.prior.draw(8 * count, rng)
     # Some of the likeliest draws, some as they come, and the origin, where nothing overflows.
     likeliest = np.argsort(-cheap.log_density(draws))[: count // 3]
     first = np.vstack([draws[likeliest], draws[: count - count // 3], np.zeros(target.size), leads])
-    mixture = target.density.components is not None
-    if not target.density.hierarchy.funnel:
-        louder = Target(target.density).times(cheap.blocks, starts.LOUDER)
+    mixture = target.model.components is not None
+    if not target.model.hierarchy.funnel:
+        louder = Target(target.model).times(cheap.blocks, starts.LOUDER)
         return _Search(cheap, louder, mixture, rng).explore(target, first)
     # The neck of a funnel is as high as one likes, and is no mode.
-    warp = Warp(target.density.hierarchy)
-    search = _Search(warp.of(cheap), None, mixture, rng)
-    return _unwarped(search.explore(warp.of(target), warp.forward(first)), warp, target)
+    centring = NonCentring(target.model.hierarchy)
+    search = _Search(centring.of(cheap), None, mixture, rng)
+    return _centred(search.explore(centring.of(target), centring.forward(first)), centring, target)
 
 
-def _unwarped(offsets: Landscape, warp: Warp, target: Target) -> Landscape:
+def _centred(offsets: Landscape, centring: NonCentring, target: Target) -> Landscape:
     peaks = [peak for peak in offsets.peaks if peak.converged]
-    landmarks = warp.backward(offsets.landmarks)
+    landmarks = centring.backward(offsets.landmarks)
     if not peaks:
-        return Landscape([], offsets.rough, landmarks)
-    points = warp.backward(np.array([peak.point for peak in peaks]))
+        return Landscape([], offsets.multimodal, landmarks)
+    points = centring.backward(np.array([peak.point for peak in peaks]))
     factors = [
-        (warp.backward(p.point + NUDGE * p.factor.T) - x).T / NUDGE
+        (centring.backward(p.point + NUDGE * p.factor.T) - x).T / NUDGE
         for p, x in zip(peaks, points, strict=True)
     ]
     found = [
         Peak(x, peak.value, f, True, False)
         for x, peak, f in zip(points, peaks, factors, strict=True)
     ]
-    if not offsets.rough:
+    if not offsets.multimodal:
         # Where strong data leave no funnel, the top is close by and has a better Laplace fit.
         nearby = climb(target, points[:1], factors[0], iterations=8)
         found[0] = (
             nearby[0] if nearby and nearby[0].converged else replace(found[0], converged=False)
         )
-    return Landscape(found, offsets.rough, landmarks, list(points[1:]))
+    return Landscape(found, offsets.multimodal, landmarks, list(points[1:]))
 
 
 def more_peaks(target: Target, leads: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -118,9 +118,13 @@ class _Search:
                 return Landscape([], True, first[:0])
             peaks, _ = distinct(target, polished)
         # Where most climbs end elsewhere, a higher peak may have been missed by all of them.
-        rough = any(_rivals(peak, peaks[0]) for peak in peaks[1:]) or reached_best < len(ends) / 2
+        multimodal = (
+            any(_rivals(peak, peaks[0]) for peak in peaks[1:]) or reached_best < len(ends) / 2
+        )
         tops = [peak.point for peak in peaks]
-        return Landscape(peaks, rough, np.vstack([tops, self._high_ground()]), [*tops[1:], *far])
+        return Landscape(
+            peaks, multimodal, np.vstack([tops, self._high_ground()]), [*tops[1:], *far]
+        )
 
     def _summits(self, first: np.ndarray) -> np.ndarray:
         """The few of many starts that are worth Newton's steps."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pymc_newhyp.errors import EvaluationError, NewhypError
-from pymc_newhyp.inference.fit import Fit, resample
+from pymc_newhyp.inference.fit import Fit
 from pymc_newhyp.inference.target import Target
 
 DRAWS = 512
@@ -19,16 +19,16 @@ NOISE = 0.03
 def check(fit: Fit, target: Target) -> None:
     # A generator of its own, as whether a graph has ever failed must not change the run.
     rng = np.random.default_rng(0)
-    points = fit.points[resample(fit.weights, DRAWS, rng)]
+    points = fit.resampled(DRAWS, rng)
     _check_edges(points, target, rng)
     if fit.chains:
         _check_noise(points[::16], target)
-    if target.density.row_program.has_failed and target.blocks:
+    if target.model.row_program.has_failed and target.blocks:
         _check_defined(points[::8], target)
 
 
 def _check_edges(points: np.ndarray, target: Target, rng: np.random.Generator) -> None:
-    prior = target.density.prior
+    prior = target.model.prior
     for parameter, where in zip(prior.parameters, prior.slices, strict=True):
         far = np.abs(points[:, where]) > FAR
         if parameter.transform is None or far.any(axis=1).mean() <= AT_CLIFF:
@@ -58,11 +58,11 @@ def _check_noise(points: np.ndarray, target: Target) -> None:
 
 def _check_defined(points: np.ndarray, target: Target) -> None:
     """Where a graph raises, its density counts as zero. That must be far from the posterior."""
-    density, mean = target.density, points.mean(axis=0)
-    points = points if density.prior.discrete else mean + PUSH * (points - mean)
-    for point in points[density.prior.log_density(points) > -np.inf]:
+    model, mean = target.model, points.mean(axis=0)
+    points = points if model.prior.discrete else mean + PUSH * (points - mean)
+    for point in points[model.prior.log_density(points) > -np.inf]:
         try:
-            density.run(density.row_program, point[None], target.blocks[-1].rows)
+            model.run(model.row_program, point[None], target.blocks[-1].rows)
         except EvaluationError as error:
             # A matrix that cannot be factorised is PyMC's way to say that a value is invalid.
             if not isinstance(error.__cause__, np.linalg.LinAlgError):

@@ -6,6 +6,7 @@ kept and moved, again and again (subset simulation), until they make all of them
 
 import numpy as np
 
+from pymc_newhyp.data.rows import chunks
 from pymc_newhyp.errors import ImpossibleData
 from pymc_newhyp.inference.target import Target
 
@@ -25,7 +26,7 @@ def possible_draws(
     found, tried, enough = list[np.ndarray](), list[np.ndarray](), 4 * target.size + 10
     cheap = target if target.size < 50 else target.thinned(1000, rng)
     for stretch in STRETCHES:
-        draws = target.density.prior.draw(max(count, TRIALS * bool(found)), rng)
+        draws = target.model.prior.draw(max(count, TRIALS * bool(found)), rng)
         centre = np.median(draws, axis=0) * (stretch > 1)
         tried.append(draws if stretch == 1 else centre + stretch * (draws - centre))
         found.append(tried[-1][cheap.log_density(tried[-1]) > -np.inf])
@@ -61,7 +62,7 @@ def _by_levels(
 
 
 def _lessen_misses(target: Target, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    prior, misses = target.density.prior, _misses(target, points)
+    prior, misses = target.model.prior, _misses(target, points)
     best = np.argsort(misses, kind="stable")[:PARTICLES]
     points, misses, stalled, fewest = points[best], misses[best], 0, np.inf
     # Where all the best points miss equally many rows, nothing shows the way.
@@ -89,13 +90,11 @@ def _lessen_misses(target: Target, points: np.ndarray, rng: np.random.Generator)
 
 def _misses(target: Target, points: np.ndarray) -> np.ndarray:
     """How many rows each point makes impossible; infinitely many if the prior rules it out."""
-    density = target.density
-    misses = np.where(density.prior.log_density(points) > -np.inf, 0, np.inf)
+    model = target.model
+    misses = np.where(model.prior.log_density(points) > -np.inf, 0, np.inf)
     for block in target.blocks:
-        for some in np.array_split(
-            np.arange(len(points)), 1 + len(points) * block.rows.count // VALUES_AT_ONCE
-        ):
+        for some in chunks(len(points), block.rows.count, VALUES_AT_ONCE):
             misses[some] += np.count_nonzero(
-                density.pointwise(points[some], block.rows) == -np.inf, axis=1
+                model.pointwise(points[some], block.rows) == -np.inf, axis=1
             )
     return misses

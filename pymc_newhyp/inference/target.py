@@ -8,8 +8,9 @@ from typing import Protocol
 
 import numpy as np
 
-from pymc_newhyp.models.density import Density
-from pymc_newhyp.rows import Block, Rows
+from pymc_newhyp.data.rows import Block, Rows
+from pymc_newhyp.model.interface import Model
+from pymc_newhyp.model.layout import Factoring
 
 # Up to this many rows, one call on a copy of them is cheaper than a call for each block.
 JOIN_BELOW = 5000
@@ -32,20 +33,20 @@ class LogDensity(Protocol):
 class Target:
     """An unnormalised posterior, whose integral is the evidence."""
 
-    def __init__(self, density: Density, blocks: Sequence[Block] = ()) -> None:
-        self.density, self.size = density, density.prior.size
+    def __init__(self, model: Model, blocks: Sequence[Block] = ()) -> None:
+        self.model, self.size = model, model.prior.size
         self.blocks = [block for block in blocks if block.power and block.rows.count]
 
     def times(self, blocks: Sequence[Block], power: float = 1.0) -> Target:
-        return Target(self.density, [*self.blocks, *(block.raised(power) for block in blocks)])
+        return Target(self.model, [*self.blocks, *(block.raised(power) for block in blocks)])
 
     @property
     def smooth(self) -> bool:
-        return self.density.smooth
+        return self.model.smooth
 
     @property
     def indicators(self) -> list[np.ndarray]:
-        return self.density.prior.indicators
+        return self.model.prior.indicators
 
     @property
     def rows(self) -> int:
@@ -61,7 +62,11 @@ class Target:
 
     @cached_property
     def _joined(self) -> list[Block]:
-        if len(self.blocks) < 2 or self.rows > JOIN_BELOW or not self.density.separable:
+        if (
+            len(self.blocks) < 2
+            or self.rows > JOIN_BELOW
+            or self.model.factoring is not Factoring.INDEPENDENT
+        ):
             return self.blocks
         shared = set.intersection(*(set(block.rows.columns) for block in self.blocks))
         rows = Rows.join([block.rows.only(shared) for block in self.blocks])
@@ -69,7 +74,7 @@ class Target:
 
     def thinned(self, rows: int, rng: np.random.Generator) -> Target:
         """A cheaper target of about the same shape, from a sample of the rows."""
-        if self.rows <= 1.5 * rows or not self.density.separable:
+        if self.rows <= 1.5 * rows or self.model.factoring is not Factoring.INDEPENDENT:
             return self
         blocks = []
         for block in self.blocks:
@@ -77,14 +82,14 @@ class Target:
                 sample = block.rows.take(rng.choice(block.rows.count, rows, replace=False))
                 block = Block(sample, power=block.power * block.rows.count / rows)
             blocks.append(block)
-        return Target(self.density, blocks)
+        return Target(self.model, blocks)
 
     def log_likelihood(self, points: np.ndarray) -> np.ndarray:
-        terms = (self.density.log_likelihood(points, block) for block in self._joined)
+        terms = (self.model.log_likelihood(points, block) for block in self._joined)
         return sum(terms, np.zeros(len(points)))
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
-        values = self.density.prior.log_density(points)
+        values = self.model.prior.log_density(points)
         # Outside the prior's support, a discrete parameter could index out of range.
         inside = values > -np.inf
         with np.errstate(over="ignore"):
@@ -92,4 +97,4 @@ class Target:
         return values
 
     def gradient(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self.density.gradient(points, self._joined)
+        return self.model.gradient(points, self._joined)

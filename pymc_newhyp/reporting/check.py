@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pymc_newhyp.algorithm.state import State
 from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.forecast import mixture_draws
 from pymc_newhyp.inference.fit import to_weights
+from pymc_newhyp.model.layout import Factoring
 from pymc_newhyp.reporting.plots import TEAL, shortened, styled_figure
-from pymc_newhyp.state import State
+from pymc_newhyp.streams import Stream
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -48,16 +50,16 @@ def predictive_checks(state: State) -> list[Check]:
     if not members or not state.outcomes:
         raise NewhypError("No hypothesis has both an observed variable and rows to check it on.")
     count = min(member.posterior.store.count for member in members)
-    if all(member.bound.density.separable for member in members):
+    if all(member.model.factoring is Factoring.INDEPENDENT for member in members):
         count = min(count, MAX_ROWS)
-    last, rng = slice(-count, None), state.settings.rng(state.step, 16)
+    last, rng = slice(-count, None), state.settings.rng(state.step, Stream.CHECK)
     forecasters = [m.forecaster(m.posterior.store.rows.take(last)) for m in members]
     weights = to_weights(state.live_log_weights[scored])
     replicates = mixture_draws(forecasters, weights, state.outcomes, REPLICATES, rng)
     checks = []
     for outcome in state.outcomes:
-        observed = state.seen.rows.columns[outcome.name][last]
-        levels = [str(level) for level in members[0].bound.levels.get(outcome.name, ())]
+        observed = state.table.outcomes.rows.columns[outcome.name][last]
+        levels = [str(level) for level in members[0].reader.levels.get(outcome.name, ())]
         edges = _edges(observed, outcome.discrete, len(levels))
         open_ended = np.r_[-np.inf, edges[1:-1], np.inf]
         counts = [np.histogram(x, open_ended)[0] for x in (observed, *replicates[outcome.name])]

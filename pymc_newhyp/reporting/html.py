@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pymc_newhyp.algorithm.state import Member, State
 from pymc_newhyp.errors import NewhypError
-from pymc_newhyp.files import read_path, write_atomically
+from pymc_newhyp.io.files import read_path, write_atomically
+from pymc_newhyp.parallel import one_thread
 from pymc_newhyp.reporting import check, plots, tables, trees
 from pymc_newhyp.reporting.variables import Labeller, affordable_points, scalars
-from pymc_newhyp.state import Member, State
-from pymc_newhyp.work import one_thread
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -52,7 +52,7 @@ def _contents(state: State) -> dict[str, Any]:
     hypotheses = table.sort_values("weight", ascending=False, kind="stable").to_dict("records")
     newcomers = [row for row in hypotheses if row["member"].origin != "start"]
     tilted = [row["member"] for row in newcomers if row["member"].posterior.tilt.blocks]
-    drawn = [member for member in tilted if member.bound.density.prior.size][:MAX_TILT_PLOTS]
+    drawn = [member for member in tilted if member.model.prior.size][:MAX_TILT_PLOTS]
     changes = _changes(state)
     try:
         checks, no_check = [(c, check.draw_check(c)) for c in check.predictive_checks(state)], ""

@@ -10,7 +10,8 @@ from itertools import combinations
 import numpy as np
 from scipy.special import softmax
 
-from pymc_newhyp.state import Member
+from pymc_newhyp.algorithm.state import Member
+from pymc_newhyp.model.layout import Factoring
 
 ROWS = 200
 # Correlations of claims: of one component under two labels, and its lead over the same label's.
@@ -50,8 +51,8 @@ def _trading_places(member: Member, points: np.ndarray) -> np.ndarray | None:
 
     Predictors that stand in for each other also trade values, and are rightly averaged.
     """
-    prior = member.bound.density.prior
-    if not any(fit and fit.rough for fit in member.posterior.fits) or prior.indicators:
+    prior = member.model.prior
+    if not any(fit and fit.multimodal for fit in member.posterior.fits) or prior.indicators:
         return None
     for draws in prior.to_natural(points):
         if draws.ndim != 2 or draws.dtype.kind != "f" or draws.shape[1] > MAX_COMPONENTS:
@@ -71,16 +72,16 @@ def _trading_places(member: Member, points: np.ndarray) -> np.ndarray | None:
 
 def _claims(member: Member, points: np.ndarray, count: int) -> np.ndarray | None:
     """Each free component's share of each of the last rows, standardised over those rows."""
-    density, rows = member.bound.density, member.posterior.store.rows
-    if count < 2 or density.components is None:
+    model, rows = member.model, member.posterior.store.rows
+    if count < 2 or model.components is None:
         return None
-    rows = rows.take(slice(-count, None)) if density.separable else rows
-    logs = density.run(density.components, points, rows)[0][:, -count:]
+    rows = rows.take(slice(-count, None)) if model.factoring is Factoring.INDEPENDENT else rows
+    logs = model.run(model.components, points, rows)[0][:, -count:]
     with np.errstate(invalid="ignore"):
         shares = np.nan_to_num(softmax(logs, axis=2))
         # A component that is fixed but for its weight has a label of its own.
         free = np.nan_to_num(np.ptp(logs - logs[:, :1], axis=0)).max(axis=0) > 1e-9
-    if density.labels or any(parameter.ordered for parameter in density.prior.parameters):
+    if model.labels or any(parameter.ordered for parameter in model.prior.parameters):
         shares = np.broadcast_to(shares.mean(axis=0), shares.shape)
     shares = (shares - shares.mean(axis=1, keepdims=True)) * free
     return shares / np.linalg.norm(shares, axis=1, keepdims=True).clip(1e-6)

@@ -9,7 +9,7 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from pymc_newhyp.errors import NewhypError
-from pymc_newhyp.work import one_thread
+from pymc_newhyp.parallel import one_thread
 
 VALUES_AT_ONCE = 2**18
 # ArviZ makes several copies of what it reads.

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pymc_newhyp.algorithm.state import Member, State
 from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.inference.fit import log_mean_exp
+from pymc_newhyp.model.layout import Factoring
+from pymc_newhyp.parallel import one_thread
 from pymc_newhyp.reporting.variables import affordable_points
-from pymc_newhyp.state import Member, State
-from pymc_newhyp.work import one_thread
 
 VALUES_AT_ONCE = 2**17
 # Importance ratios below this multiple of their mean have no tail to smooth.
@@ -26,9 +27,9 @@ def common_rows(state: State) -> int:
             "on the rows seen."
         )
     for member in state.live:
-        if joint := member.bound.compiled.structure.joint:
+        if member.model.factoring is Factoring.JOINT:
             raise NewhypError(
-                f"Hypothesis {member.name!r}: the likelihood {joint[0]!r} does not split into "
+                f"Hypothesis {member.name!r}: its likelihood does not split into "
                 "rows, so no row can be left out. Use `summary`, which compares by evidence."
             )
     return newest.posterior.store.count
@@ -38,16 +39,12 @@ def leave_one_out(state: State, member: Member, count: int) -> Any:
     """PSIS-LOO of the last `count` rows, as `az.loo` returns it."""
     from arviz_stats.utils import ELPDDataLOO
 
-    posterior, density = member.posterior, member.bound.density
+    posterior, model = member.posterior, member.model
     points = affordable_points(state, member)
-    rows, parts = posterior.store.rows.take(slice(-count, None)), []
-    step = max(1, VALUES_AT_ONCE // len(points)) if density.separable else count
+    parts = model.parts(posterior.store.rows.take(slice(-count, None)), len(points), VALUES_AT_ONCE)
     with one_thread():
-        for start in range(0, count, step):
-            parts.append(
-                _pointwise(density.pointwise(points, rows.take(slice(start, start + step))))
-            )
-    scores, fitted, shapes = np.hstack(parts)
+        found = [_pointwise(model.pointwise(points, rows)) for _, rows in parts]
+    scores, fitted, shapes = np.hstack(found)
     good_k = min(1 - 1 / np.log10(len(points)), 0.7)
     return ELPDDataLOO(
         elpd=scores.sum(),

@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from pymc_newhyp import posterior
+from pymc_newhyp.algorithm.state import Member, State
 from pymc_newhyp.errors import NewhypError, about
+from pymc_newhyp.inference import posterior
+from pymc_newhyp.parallel import one_thread
 from pymc_newhyp.reporting.variables import (
     Labeller,
     affordable_points,
@@ -20,14 +22,11 @@ from pymc_newhyp.reporting.variables import (
     scalars,
     users_name,
 )
-from pymc_newhyp.state import Member, State
-from pymc_newhyp.work import one_thread
+from pymc_newhyp.streams import Stream
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-    from pymc_newhyp.ensemble import Ensemble
 
 # Inches: narrow enough that the text can be read when a phone scales the figure down.
 WIDTH = 6.0
@@ -50,55 +49,6 @@ CURVES: dict[str, dict[str, Any]] = {
     "tilted prior": {"color": ROSE, "linestyle": "--"},
     "posterior": {"color": TEAL, "linestyle": "-"},
 }
-
-
-def plot_weights(ensemble: Ensemble) -> Figure:
-    """Each hypothesis's weight as the rows arrived, with additions and removals marked.
-
-    Each has a strip of its own, all on one scale. Of more than 40, the heaviest are shown.
-
-    Parameters
-    ----------
-    ensemble : Ensemble
-
-    Returns
-    -------
-    matplotlib.figure.Figure
-    """
-    return _in_pyplot(draw_weights(_state_of(ensemble)))
-
-
-def plot_tilt(
-    ensemble: Ensemble, name: str, *, var_names: str | Sequence[str] | None = None
-) -> Figure:
-    """A newcomer's prior, its tilted prior and, once it has been scored, its posterior.
-
-    Parameters
-    ----------
-    ensemble : Ensemble
-    name : str
-        The hypothesis. One that was not tilted shows its prior and posterior.
-    var_names : str or list of str, optional
-        By default its free variables, smallest first. The first 12 entries get a panel.
-
-    Returns
-    -------
-    matplotlib.figure.Figure
-    """
-    state = _state_of(ensemble)
-    return _in_pyplot(draw_tilt(state, state.member(name), var_names))
-
-
-def _state_of(ensemble: Any) -> State:
-    if not isinstance(getattr(ensemble, "_state", None), State):
-        raise NewhypError(f"Pass an Ensemble, not a {type(ensemble).__name__}.")
-    return ensemble._state
-
-
-def _in_pyplot(figure: Figure) -> Figure:
-    from matplotlib import pyplot
-
-    return pyplot.figure(figure)
 
 
 @contextmanager
@@ -225,7 +175,7 @@ def draw_tilt(state: State, member: Member, var_names: Any = None) -> Figure:
 
 def _panel_names(member: Member, labeller: Labeller, var_names: Any) -> list[str]:
     if var_names is None:
-        parameters = sorted(member.bound.density.prior.parameters, key=lambda p: math.prod(p.shape))
+        parameters = sorted(member.model.prior.parameters, key=lambda p: math.prod(p.shape))
         names = [
             users_name(member, parameter.name)
             for parameter in parameters
@@ -234,7 +184,7 @@ def _panel_names(member: Member, labeller: Labeller, var_names: Any) -> list[str
     else:
         names = list(var_names) if pd.api.types.is_list_like(var_names) else [var_names]
     known = labeller.parameter_names
-    if not member.bound.density.prior.parameters:
+    if not member.model.prior.parameters:
         raise NewhypError(f"Hypothesis {member.name!r} has no free variable to plot.")
     if not names or any(name not in known for name in names):
         raise NewhypError(
@@ -245,10 +195,10 @@ def _panel_names(member: Member, labeller: Labeller, var_names: Any) -> list[str
 
 def _stages(state: State, member: Member) -> dict[str, np.ndarray]:
     """Draws of each of `CURVES` that the hypothesis has."""
-    fitted, rng, stages = member.posterior, state.settings.rng(member.entry_step, 15), {}
+    fitted, rng, stages = member.posterior, state.settings.rng(member.entry_step, Stream.PLOT), {}
     with about(member.name):
         if not fitted.rows_unscored:
-            untilted = posterior.enter(fitted.density, posterior.Tilt(), 1.0, rng)
+            untilted = posterior.enter(fitted.model, posterior.Tilt(), 1.0, rng)
             stages["prior"] = untilted.draws(PRIOR_DRAWS, rng)
         if fitted.tilt.blocks:
             stages["tilted prior"] = fitted.at_entry().draws(PRIOR_DRAWS, rng)

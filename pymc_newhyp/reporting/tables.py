@@ -5,8 +5,8 @@ from html import escape
 import numpy as np
 import pandas as pd
 
+from pymc_newhyp.algorithm.state import Member, State
 from pymc_newhyp.reporting.loo import common_rows, leave_one_out
-from pymc_newhyp.state import Member, State
 
 BY_RULE = "Not yet scored: its weight is set by rule, not earned on data."
 FORMATS = {
@@ -55,7 +55,7 @@ def _note(state: State, member: Member, log_weight: float) -> str:
 
 
 def _headline(state: State) -> str:
-    count, rows = len(state.members), state.seen.count
+    count, rows = len(state.members), state.table.count
     return (
         f"Ensemble of {count} {'hypothesis' if count == 1 else 'hypotheses'}, "
         f"{rows:,} {'row' if rows == 1 else 'rows'} seen"

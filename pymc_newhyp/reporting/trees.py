@@ -8,9 +8,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pymc_newhyp.algorithm.state import Member, State
+from pymc_newhyp.data.rows import Rows
 from pymc_newhyp.errors import NewhypError, about
 from pymc_newhyp.inference.fit import resample, to_weights
 from pymc_newhyp.limits import allocate
+from pymc_newhyp.model.layout import Factoring
+from pymc_newhyp.parallel import one_thread
 from pymc_newhyp.reporting import labellings
 from pymc_newhyp.reporting.lazy import lazy_draws
 from pymc_newhyp.reporting.variables import (
@@ -23,9 +27,7 @@ from pymc_newhyp.reporting.variables import (
     shown_as,
     shown_names,
 )
-from pymc_newhyp.rows import Rows
-from pymc_newhyp.state import Member, State
-from pymc_newhyp.work import one_thread
+from pymc_newhyp.streams import Stream
 
 # A longer Deterministic of the rows gets a group of its own, or az.summary would take minutes.
 MAX_ROWS_IN_POSTERIOR = 5000
@@ -43,7 +45,7 @@ def idata(state: State, member: Member) -> xr.DataTree:
     points, labeller = fresh_points(state, member), Labeller(state, member)
     main = "posterior" if member.posterior.store.count else "prior"
     groups = {main: labeller.parameters(points)}
-    for name in labeller.compiled.per_row_names if labeller.rows.count else ():
+    for name in labeller.model.per_row_names if labeller.rows.count else ():
         if (variable := labeller.by_row(name, points)) is not None:
             long = math.prod(variable.shape[2:]) > MAX_ROWS_IN_POSTERIOR
             groups.setdefault(f"{main}_by_row" if long else main, {})[name] = variable
@@ -70,12 +72,12 @@ def _tree(groups: Mapping[str, xr.Dataset], members: Sequence[Member]) -> xr.Dat
 
 def _levels(member: Member, name: str) -> dict[str, list[str]]:
     """The attributes of an outcome that is coded from text."""
-    levels = member.bound.levels.get(name)
+    levels = member.reader.levels.get(name)
     return {"levels": [str(level) for level in levels]} if levels else {}
 
 
 def _observed(member: Member, labeller: Labeller) -> dict[str, xr.Variable]:
-    held = {o.name: labeller.rows.columns[o.column] for o in labeller.compiled.outcomes}
+    held = {o.name: labeller.rows.columns[o.column] for o in labeller.model.outcomes}
     axes = {name: 0 if len(x) == labeller.rows.count else None for name, x in held.items()}
     return {
         name: xr.Variable(labeller.dims(name, x.ndim, axes[name]), x.copy(), _levels(member, name))
@@ -86,14 +88,12 @@ def _observed(member: Member, labeller: Labeller) -> dict[str, xr.Variable]:
 def _log_likelihood(
     member: Member, labeller: Labeller, points: np.ndarray
 ) -> dict[str, xr.Variable]:
-    density, rows, outcomes = member.bound.density, labeller.rows, labeller.compiled.outcomes
-    if labeller.structure.joint:
+    model, rows, outcomes = member.model, labeller.rows, labeller.model.outcomes
+    if model.factoring is Factoring.JOINT:
         return {}
 
     def compute(run: slice, where: np.ndarray) -> np.ndarray:
-        if density.separable:
-            return density.pointwise(points[run], rows.take(where))
-        return density.pointwise(points[run], rows)[:, where]
+        return model.pointwise(points[run], rows, where)
 
     name = outcomes[0].name if len(outcomes) == 1 else "joint"
     data = lazy_draws("log_likelihood", (*in_chains(len(points)), rows.count), float, compute)
@@ -103,12 +103,12 @@ def _log_likelihood(
 def _replicates(
     state: State, member: Member, labeller: Labeller, points: np.ndarray
 ) -> dict[str, xr.Variable]:
-    compiled, rows = labeller.compiled, labeller.rows
+    model, rows = labeller.model, labeller.rows
 
     def draw(run: slice) -> dict[str, np.ndarray]:
         with about(member.name):
-            rng = state.settings.rng(rows.count, 11, int(run.start))
-            return compiled.predict(points[run], rows, rng)
+            rng = state.settings.rng(rows.count, Stream.REPLICATES, int(run.start))
+            return model.predict(points[run], rows, rng)
 
     def variable(name: str, column: str) -> xr.Variable:
         shape, dtype = first[column].shape[1:], first[column].dtype
@@ -126,7 +126,7 @@ def _replicates(
     except NewhypError:
         # A likelihood that cannot be drawn from still has a posterior. `predict` says why.
         return {}
-    return {outcome.name: variable(outcome.name, outcome.column) for outcome in compiled.outcomes}
+    return {outcome.name: variable(outcome.name, outcome.column) for outcome in model.outcomes}
 
 
 def predictions(
@@ -204,7 +204,7 @@ def _mixed(
     state: State, positions: Sequence[int], names: Sequence[str], sampler: Sampler
 ) -> xr.Dataset:
     """Joint draws of `names`, which the live members at `positions` all have."""
-    count, rng = state.settings.draws, state.settings.rng(state.step, 12)
+    count, rng = state.settings.draws, state.settings.rng(state.step, Stream.AVERAGE)
     members = [state.live[i] for i in positions]
     weights, (chains, length) = (
         to_weights(state.live_log_weights[list(positions)]),
@@ -272,7 +272,7 @@ def _selected(state: State, member: Member, names: Sequence[str], points: np.nda
 
 
 def _has_all_rows(state: State, member: Member) -> bool:
-    return member.posterior.store.count == state.seen.count > 0
+    return member.posterior.store.count == state.table.count > 0
 
 
 def _check_same_layout(member: Member, own: xr.Dataset, first: Member, theirs: xr.Dataset) -> None:

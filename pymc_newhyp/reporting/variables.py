@@ -10,12 +10,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pymc_newhyp.algorithm.state import Member, State
+from pymc_newhyp.data.rows import Rows
 from pymc_newhyp.errors import EvaluationError, NewhypError, about
-from pymc_newhyp.posterior import Posterior
+from pymc_newhyp.inference.posterior import Posterior
+from pymc_newhyp.parallel import one_thread
 from pymc_newhyp.reporting.lazy import lazy_draws
-from pymc_newhyp.rows import Rows
-from pymc_newhyp.state import Member, State
-from pymc_newhyp.work import one_thread
+from pymc_newhyp.streams import Stream
 
 SAMPLE_DIMS = ("chain", "draw")
 # Past this many draws times rows, fresh draws take seconds for each hypothesis.
@@ -35,7 +36,7 @@ def fresh_points(state: State, member: Member) -> np.ndarray:
         raise NewhypError(f"Hypothesis {member.name!r} has no posterior. {member.ruled_out}")
     if posterior not in _points:
         with one_thread(), about(member.name):
-            rng = settings.rng(posterior.store.count, 10)
+            rng = settings.rng(posterior.store.count, Stream.IDATA)
             _points[posterior] = posterior.draws(settings.draws, rng, in_chains(settings.draws)[0])
     return _points[posterior]
 
@@ -44,7 +45,9 @@ def affordable_points(state: State, member: Member) -> np.ndarray:
     """The fresh draws; or, given many rows, some of the working draws, which may repeat."""
     if member.posterior.store.count * state.settings.draws <= AFFORDABLE:
         return fresh_points(state, member)
-    return member.posterior.resampled(FEWER_DRAWS, state.settings.rng(state.step, 13))
+    return member.posterior.resampled(
+        FEWER_DRAWS, state.settings.rng(state.step, Stream.FEWER_DRAWS)
+    )
 
 
 def in_chains(count: int) -> tuple[int, int]:
@@ -73,13 +76,13 @@ def shown_as(name: str) -> str:
 def users_name(member: Member, name: str) -> str:
     """Bambi's centred intercept and its offsets stand for the term that the user wrote."""
     term, _, suffix = name.rpartition("_")
-    internal = member.bound.raw is not None and suffix in ("centered", "offset")
-    return term if internal and term in member.bound.compiled.variable_names else name
+    internal = member.reader.formula and suffix in ("centered", "offset")
+    return term if internal and term in member.model.variable_names else name
 
 
 def shown_names(member: Member) -> list[str]:
     """The free variables and Deterministics that the user wrote."""
-    return [n for n in member.bound.compiled.variable_names if users_name(member, n) == n]
+    return [n for n in member.model.variable_names if users_name(member, n) == n]
 
 
 class Labeller:
@@ -94,24 +97,23 @@ class Labeller:
     """
 
     def __init__(self, state: State, member: Member) -> None:
-        bound, store = member.bound, member.posterior.store
-        self.compiled, self.structure = bound.compiled, bound.compiled.structure
-        self.rows = store.rows if store.count else bound.held
-        self.row_dim = self.structure.row_dim or free_name("row", bound.model.named_vars)
+        self.model, store, original = member.model, member.posterior.store, member.reader.pymc_model
+        self.rows = store.rows if store.count else self.model.held
+        self.row_dim = self.model.row_dim or free_name("row", original.named_vars)
         self._as_built = not store.count or (
-            member.origin != "added" and store.count == bound.held.count
+            member.origin != "added" and store.count == self.model.held.count
         )
-        labels = bound.model.coords.get(self.row_dim) if self._as_built else None
-        positions = np.arange(self.rows.count) + (state.seen.count - store.count) * bool(
+        labels = original.coords.get(self.row_dim) if self._as_built else None
+        positions = np.arange(self.rows.count) + (state.table.count - store.count) * bool(
             store.count
         )
-        self.coords = {dim: _labels(values) for dim, values in self.structure.coords.items()}
+        self.coords = {dim: _labels(values) for dim, values in self.model.coords.items()}
         self.coords[self.row_dim] = positions if labels is None else _labels(labels)
-        by_row = self.compiled.per_row_names
+        by_row = self.model.per_row_names
         self.parameter_names = [name for name in shown_names(member) if name not in by_row]
 
     def dims(self, name: str, ndim: int, row_axis: int | None = None) -> list[str]:
-        given = [*self.structure.dims.get(name, ()), *[None] * ndim][:ndim]
+        given = [*self.model.dims.get(name, ()), *[None] * ndim][:ndim]
         return [
             dim or (self.row_dim if axis == row_axis else f"{name}_dim_{axis}")
             for axis, dim in enumerate(given)
@@ -120,7 +122,7 @@ class Labeller:
     def parameters(self, points: np.ndarray) -> dict[str, xr.Variable]:
         """Each of `parameter_names`, with dims (chain, draw, ...)."""
         names = self.parameter_names
-        values = self.compiled.variables(points, names, self.rows) if names else {}
+        values = self.model.variables(points, names, self.rows) if names else {}
         return {
             name: xr.Variable(
                 [*SAMPLE_DIMS, *self.dims(name, x.ndim - 1)],
@@ -133,7 +135,7 @@ class Labeller:
         """A Deterministic of the rows; None if it has data baked in that other rows lack."""
 
         def at(chosen: slice, rows: Rows = self.rows) -> np.ndarray:
-            return self.compiled.variables(points[chosen], [name], rows)[name]
+            return self.model.variables(points[chosen], [name], rows)[name]
 
         try:
             longer = Rows.join([self.rows, self.rows.take(slice(1))])

@@ -7,9 +7,9 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 
-from pymc_newhyp.models.tilted import with_tilt
+from pymc_newhyp.algorithm.state import Member, State
+from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.reporting import trees
-from pymc_newhyp.state import Member, State
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -22,14 +22,12 @@ class HypothesisView:
     @property
     def model(self) -> pm.Model:
         """The model with the rows it was given. A newcomer's has its tilt, as a Potential."""
-        bound, posterior = self._member.bound, self._member.posterior
+        reader, posterior = self._member.reader, self._member.posterior
         tilt = posterior.tilt
         if not tilt.blocks:
-            return bound.model
+            return reader.pymc_model
         log_factors = np.log(tilt.shares) - posterior.log_normalisers
-        return with_tilt(
-            bound.model, bound.compiled.structure, tilt.blocks, tilt.strengths, log_factors
-        )
+        return reader.model.tilted(reader.pymc_model, tilt.blocks, tilt.strengths, log_factors)
 
     @property
     def idata(self) -> xr.DataTree:
@@ -42,6 +40,31 @@ class HypothesisView:
         posterior = self._member.posterior
         strengths = pd.Index(posterior.tilt.strengths, name="strength")
         return pd.Series(posterior.shares.copy(), strengths, name="probability")
+
+    @property
+    def diagnostics(self) -> pd.Series:
+        """How its latest fit was made, and how good it is; of a tilt, the likeliest strength's.
+
+        `route` is the route of the last step, `reason` why that was chosen, and `drawn_by` the
+        route that made the working draws. Their `effective_size` is that of their weights, so it
+        leaves out the autocorrelation of MCMC, which `log_score_se` counts. `modes` is how many
+        smooth peaks the last search found, and `multimodal` whether several may matter.
+        """
+        member, posterior = self._member, self._member.posterior
+        if member.ruled_out:
+            raise NewhypError(f"Hypothesis {member.name!r} has no fit. {member.ruled_out}")
+        fit = posterior.fits[leading := int(posterior.shares.argmax())]
+        assert fit
+        facts = {name: str(getattr(fit, name)) for name in ("route", "reason", "drawn_by")} | {
+            "strength": posterior.tilt.strengths[leading],
+            "parameters": fit.points.shape[1],
+            "draws": len(fit.points),
+            "effective_size": round(fit.effective_size),
+            "log_score_se": posterior.log_score_se,
+            "modes": fit.modes,
+            "multimodal": fit.multimodal,
+        }
+        return pd.Series(facts, name=member.name, dtype=object)
 
     @property
     def rows_scored(self) -> int:

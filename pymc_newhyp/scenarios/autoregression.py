@@ -12,7 +12,7 @@ become modest when the lags are rewritten as differences.
 
 from array import array
 from dataclasses import dataclass, field, replace
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -20,13 +20,13 @@ import pandas as pd
 from scipy.linalg import pascal, solve_triangular
 
 from pymc_newhyp.errors import NewhypError
+from pymc_newhyp.limits import MAX_DRAWS, check_count
+from pymc_newhyp.parallel import Turn
 from pymc_newhyp.weights import extend_log_weights
-from pymc_newhyp.work import Turn
 
 METHODS = ("fresh", "paper", "wait")
 MAX_ORDER = 100
 MAX_STEPS = 10_000
-MAX_DRAWS = 1_000_000
 
 # Noise scales sigma as multiples of the series' typical step, 3e-9 to 5e7: dense near the step
 # and sparse far from it. Each appears once for plain series and once for smooth ones.
@@ -246,12 +246,6 @@ def _read_values(values: Any) -> np.ndarray:
     return numbers.astype(float, copy=False)
 
 
-def _read_count(value: Any, name: str, low: int, high: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
-        raise NewhypError(f"`{name}` must be a whole number from {low} to {high}, not {value!r}.")
-    return int(value)
-
-
 class GrowingAR:
     """Average autoregressions of orders 0 to `max_order`, forecasting from the third value on.
 
@@ -282,7 +276,7 @@ class GrowingAR:
     ) -> None:
         if not isinstance(method, str) or method not in METHODS:
             raise NewhypError(f"`method` must be one of {METHODS}, not {method!r}.")
-        self._max_order = _read_count(max_order, "max_order", 0, MAX_ORDER)
+        self._max_order = check_count(max_order, "max_order", 0, MAX_ORDER)
         self._add_order = _add_inherited_order if method == "paper" else _add_fresh_order
         self._method = method
         # Two values are the fewest that show a scale.
@@ -400,8 +394,8 @@ class GrowingAR:
             `median`, `lower` and `upper` for each `step` from 1. There is no mean, because none
             exists far ahead of a short series. A bound that explosive paths reach is infinite.
         """
-        steps = _read_count(steps, "steps", 1, MAX_STEPS)
-        draws = _read_count(draws, "draws", 100, MAX_DRAWS)
+        steps = check_count(steps, "steps", 1, MAX_STEPS)
+        draws = check_count(draws, "draws", 100, MAX_DRAWS)
         if not isinstance(prob, Real) or not 0 < float(prob) < 1:
             raise NewhypError(f"`prob` must lie between 0 and 1, such as 0.9, not {prob!r}.")
         tail = (1 - prob) / 2

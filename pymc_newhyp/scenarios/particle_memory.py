@@ -13,11 +13,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pymc_newhyp.data.rows import Block, Rows
 from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.inference.proposals import from_moments
 from pymc_newhyp.inference.target import Target
-from pymc_newhyp.models.density import Density
-from pymc_newhyp.rows import Block, Rows
+from pymc_newhyp.model.interface import Model
 
 # How far out the match is judged, as multiples of the posterior's spread.
 RADII = np.array([1.0, 3.0, 9.0, 27.0, 81.0])
@@ -48,12 +48,12 @@ class Scored:
     def after(self, batch: Target) -> Scored:
         return self.plus(batch.log_likelihood(self.points))
 
-    def heights(self, density: Density) -> np.ndarray:
+    def heights(self, model: Model) -> np.ndarray:
         """The unnormalised log posterior."""
-        return density.prior.log_density(self.points) + self.scores
+        return model.prior.log_density(self.points) + self.scores
 
-    def errors_of(self, density: Density, past: Block) -> np.ndarray:
-        return self.scores - density.log_likelihood(self.points, past)
+    def errors_of(self, model: Model, past: Block) -> np.ndarray:
+        return self.scores - model.log_likelihood(self.points, past)
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +98,7 @@ class Memory:
 
     @staticmethod
     def start(target: Target, draws: np.ndarray, rng: np.random.Generator) -> Memory:
-        scouts = Scored.by(target, target.density.prior.draw(SCOUTS, rng))
+        scouts = Scored.by(target, target.model.prior.draw(SCOUTS, rng))
         return Memory(*_spread_around(target, draws, rng), scouts)
 
     def moved(self, target: Target, draws: np.ndarray, rng: np.random.Generator) -> Memory:
@@ -110,18 +110,18 @@ class Memory:
         return Memory(next(noted), next(noted), next(noted), self.misfits)
 
     def recall(
-        self, density: Density, made_up: Rows, particles: Scored, weights: np.ndarray
+        self, model: Model, made_up: Rows, particles: Scored, weights: np.ndarray
     ) -> tuple[Block, float, Misfit]:
         """The `made_up` rows, weighted to stand for all rows so far.
 
         Also returns by how much the scores exceed their log likelihood, and how unevenly.
         """
-        past = _calibrate(density, made_up, self.probes)
+        past = _calibrate(model, made_up, self.probes)
         with np.errstate(invalid="ignore", over="ignore"):
-            errors = particles.errors_of(density, past)
+            errors = particles.errors_of(model, past)
             constant = float(weights @ errors)
             near = np.sqrt(weights @ np.square(errors - constant))
-            far = np.abs(self.judges.errors_of(density, past) - constant)
+            far = np.abs(self.judges.errors_of(model, past) - constant)
         far = np.nan_to_num(far, nan=HUGE).clip(max=HUGE).reshape(len(RADII) - 1, -1)
         typical = np.r_[np.nan_to_num(near, nan=HUGE), np.quantile(far, 0.7, axis=1)]
         typical = np.maximum.accumulate(typical.clip(1 / HUGE, HUGE))
@@ -135,7 +135,7 @@ class Memory:
         """About how far, in its own sds, the refills have put the posterior off."""
         return float(np.linalg.norm([misfit.felt_at(points, weights) for misfit in self.misfits]))
 
-    def check(self, density: Density, particles: Scored, weights: np.ndarray) -> None:
+    def check(self, model: Model, particles: Scored, weights: np.ndarray) -> None:
         """Refuse particles that may no longer be draws of the posterior."""
         if not (error := self.error(particles.points, weights)) <= MAX_ERROR:
             raise NewhypError(
@@ -144,8 +144,8 @@ class Memory:
                 f"earlier rows put it, or its likelihood is not smooth. {USE_ENSEMBLE} Or build "
                 "the model on more rows, and shuffle them if they are sorted."
             )
-        margin = 2 + density.prior.size
-        if self.scouts.heights(density).max() > particles.heights(density).max() + margin:
+        margin = 2 + model.prior.size
+        if self.scouts.heights(model).max() > particles.heights(model).max() + margin:
             raise NewhypError(
                 f"the rows now favour parameter values far from every particle. {USE_ENSEMBLE}"
             )
@@ -168,19 +168,19 @@ def _spread_around(
     return Scored.by(target, probes), Scored.by(target, np.vstack(judges))
 
 
-def _calibrate(density: Density, made_up: Rows, probes: Scored) -> Block:
+def _calibrate(model: Model, made_up: Rows, probes: Scored) -> Block:
     """Weights on the `made_up` rows that give the probes their scores, less a constant."""
     from scipy.optimize import nnls
 
-    heights = probes.heights(density)
+    heights = probes.heights(model)
     if np.mean(heights[FAR_PROBES:] == -np.inf) > 0.02:
         raise NewhypError(
             "its likelihood drops to zero close to the posterior, as when a parameter bounds the "
             f"outcomes, and no forecast can carry such an edge. {USE_ENSEMBLE}"
         )
     # Far down the slopes, a larger error does no harm.
-    care = (1 + (heights.max() - heights) / (2 + density.prior.size)) ** -2.0
-    values = density.pointwise(probes.points, made_up)
+    care = (1 + (heights.max() - heights) / (2 + model.prior.size)) ** -2.0
+    values = model.pointwise(probes.points, made_up)
     possible = np.flatnonzero(np.isfinite(values).any(axis=0))
     made_up, values = made_up.take(possible), values[:, possible]
     usable = (care > 1e-8) & np.isfinite(values).all(axis=1)
@@ -191,7 +191,7 @@ def _calibrate(density: Density, made_up: Rows, probes: Scored) -> Block:
     wanted = care * (scores - shares @ scores)
     system, patience, exact = system / lengths, 50 * made_up.count, 1e-9 * np.linalg.norm(wanted)
     weights, misfit = nnls(system, wanted, maxiter=patience)
-    few = (density.prior.size + 1) * (density.prior.size + 2) / 2
+    few = (model.prior.size + 1) * (model.prior.size + 2) / 2
     if misfit > exact and np.linalg.matrix_rank(system, rtol=1e-10) <= few:
         # The first rows may lie closer together than any made-up ones. Where the likelihood has
         # only a few sufficient statistics, negative weights reach those exactly, and so are safe.

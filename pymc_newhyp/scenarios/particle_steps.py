@@ -8,14 +8,14 @@ from functools import cached_property
 
 import numpy as np
 
+from pymc_newhyp.data.rows import Block, Rows
 from pymc_newhyp.errors import ImpossibleData, NewhypError
-from pymc_newhyp.hypothesis import Bound
 from pymc_newhyp.inference import engine
 from pymc_newhyp.inference.fit import effective_size, resample, to_weights
+from pymc_newhyp.inference.posterior import Tilt
 from pymc_newhyp.inference.proposals import from_moments
 from pymc_newhyp.inference.target import Target
-from pymc_newhyp.posterior import Tilt
-from pymc_newhyp.rows import Block, Rows
+from pymc_newhyp.model.interface import Model
 from pymc_newhyp.scenarios.particle_memory import (
     JUDGES_PER_RADIUS,
     USE_ENSEMBLE,
@@ -71,48 +71,48 @@ class Cloud:
     def design(self) -> Rows:
         rows = Rows.join([self.kept, self.recent])
         # Each repeat of a row brings other made-up outcomes.
-        return rows.take(np.tile(np.arange(rows.count), -(-MIN_DESIGN // rows.count)))
+        return rows.repeated(-(-MIN_DESIGN // rows.count))
 
     def resampled(self, count: int, rng: np.random.Generator) -> np.ndarray:
         return self.particles.points[resample(self.weights, count, rng)]
 
 
-def start(bound: Bound, count: int, tracker: bool, rng: np.random.Generator) -> Cloud:
+def start(model: Model, count: int, tracker: bool, rng: np.random.Generator) -> Cloud:
     """Particles from the posterior on the rows that the model holds."""
-    target = Target(bound.density, [Block(bound.held)])
+    target = Target(model, [Block(model.held)])
     draws = _draw(target, _pool_size(target, count), not tracker, rng)
     offered = draws[_in_bulk(target, draws, count)(draws)]
     points = _balanced(draws[:0], offered, np.full(count, 1 / count), draws)
     memory = None if tracker else Memory.start(target, draws, rng)
-    no_rows = bound.held.only(bound.compiled.inputs).take(slice(0))
+    no_rows = model.held.only(model.inputs).take(slice(0))
     cloud = Cloud(Scored.by(target, points), np.zeros(count), memory, no_rows, no_rows, np.empty(0))
-    return _sample_inputs(bound, cloud, bound.held, rng)
+    return _sample_inputs(model, cloud, model.held, rng)
 
 
-def track(bound: Bound, old: Cloud, rows: Rows, strength: float, rng: np.random.Generator) -> Cloud:
+def track(model: Model, old: Cloud, rows: Rows, strength: float, rng: np.random.Generator) -> Cloud:
     """The paper's step, in which the forecast counts for a fixed number of rows."""
-    cloud = _reweighted(old, Target(bound.density, [Block(rows)]))
+    cloud = _reweighted(old, Target(model, [Block(rows)]))
     if not cloud.weights.any():
         raise ImpossibleData(f"the batch is impossible at every particle. {USE_ENSEMBLE}")
-    cloud = _sample_inputs(bound, cloud, rows, rng)
+    cloud = _sample_inputs(model, cloud, rows, rng)
     survivors, log_weights = _prune(cloud.particles.points, cloud.weights, TRACKER_CUT, rng)
     if len(survivors) == cloud.count:
         return replace(cloud, log_weights=log_weights)
-    tilted = Target(bound.density, _tilt(bound, cloud, strength, rng).at(strength))
+    tilted = Target(model, _tilt(model, cloud, strength, rng).at(strength))
     points = np.vstack([survivors, _draw(tilted, cloud.count - len(survivors), False, rng)])
     return replace(cloud, particles=Scored(points, np.zeros(cloud.count)), log_weights=log_weights)
 
 
-def learn(bound: Bound, old: Cloud, rows: Rows, rng: np.random.Generator) -> Cloud:
+def learn(model: Model, old: Cloud, rows: Rows, rng: np.random.Generator) -> Cloud:
     """The default step, in which the forecast counts for all rows seen."""
-    batch = Target(bound.density, [Block(rows)])
+    batch = Target(model, [Block(rows)])
     cloud = _reweighted(old, batch)
     share = REFILL_SOONER if batch.size <= FEW_PARAMETERS else REFILL_BELOW
     if effective_size(cloud.weights) < share * cloud.count:
-        cloud = _refilled(bound, old, cloud, batch, rng)
+        cloud = _refilled(model, old, cloud, batch, rng)
     assert cloud.memory
-    cloud.memory.check(bound.density, cloud.particles, cloud.weights)
-    return _sample_inputs(bound, cloud, rows, rng)
+    cloud.memory.check(model, cloud.particles, cloud.weights)
+    return _sample_inputs(model, cloud, rows, rng)
 
 
 def _reweighted(cloud: Cloud, batch: Target) -> Cloud:
@@ -126,14 +126,14 @@ def _reweighted(cloud: Cloud, batch: Target) -> Cloud:
 
 
 def _refilled(
-    bound: Bound, old: Cloud, cloud: Cloud, batch: Target, rng: np.random.Generator
+    model: Model, old: Cloud, cloud: Cloud, batch: Target, rng: np.random.Generator
 ) -> Cloud:
     """The forecast is made by the `old` particles, as one batch may leave too few to make it."""
     assert old.memory and cloud.memory
     target, memory = batch, cloud.memory
     if old.seen:
         past, constant, misfit = old.memory.recall(
-            bound.density, _made_up_rows(bound, old, rng), old.particles, old.weights
+            model, _made_up_rows(model, old, rng), old.particles, old.weights
         )
         target, memory = batch.times([past]), memory.with_misfit(misfit, constant)
         kept = past.rows.only(old.kept.columns)
@@ -172,34 +172,34 @@ def _prune(
     return points[alive], log_weights
 
 
-def _made_up_rows(bound: Bound, cloud: Cloud, rng: np.random.Generator) -> Rows:
+def _made_up_rows(model: Model, cloud: Cloud, rng: np.random.Generator) -> Rows:
     """The design rows with the outcomes on which Prop. 3's integral is taken."""
-    (nodes,) = _tilt(bound, cloud, cloud.seen, rng).blocks
+    (nodes,) = _tilt(model, cloud, cloud.seen, rng).blocks
     if cloud.seen >= MIN_DESIGN:
         return nodes.rows
     # A few rows lie closer together than the forecast's draws, except the likeliest particles'.
     design, likeliest = cloud.design, np.argsort(-cloud.particles.scores)[:4]
-    draws = bound.compiled.predict(cloud.particles.points[likeliest], design, rng)
+    draws = model.predict(cloud.particles.points[likeliest], design, rng)
     sharp = (design.with_columns({name: x[i] for name, x in draws.items()}) for i in range(4))
     return Rows.join([nodes.rows, *sharp])
 
 
-def _tilt(bound: Bound, cloud: Cloud, strength: float, rng: np.random.Generator) -> Tilt:
+def _tilt(model: Model, cloud: Cloud, strength: float, rng: np.random.Generator) -> Tilt:
     design = cloud.design
-    forecast = bound.compiled.predict(cloud.resampled(FORECAST_DRAWS, rng), design, rng)
-    return tilt_towards(bound, design, forecast, np.array([strength]), np.ones(1), rng)
+    forecast = model.predict(cloud.resampled(FORECAST_DRAWS, rng), design, rng)
+    return tilt_towards(model, design, forecast, np.array([strength]), np.ones(1), rng)
 
 
-def _sample_inputs(bound: Bound, cloud: Cloud, rows: Rows, rng: np.random.Generator) -> Cloud:
+def _sample_inputs(model: Model, cloud: Cloud, rows: Rows, rng: np.random.Generator) -> Cloud:
     """Count the rows, and offer their inputs to the design."""
     if not rows.count:
         return cloud
     priorities = 1 / rng.exponential(size=rows.count)
     if cloud.memory:
         # A rare kind of row says much about some parameter, and must not be missed.
-        priorities *= bound.density.pointwise(cloud.resampled(16, rng), rows).std(axis=0)
+        priorities *= model.pointwise(cloud.resampled(16, rng), rows).std(axis=0)
     priorities = np.r_[cloud.priorities, priorities]
-    room = max(MIN_DESIGN, DESIGN_PER_PARAMETER * bound.density.prior.size)
+    room = max(MIN_DESIGN, DESIGN_PER_PARAMETER * model.prior.size)
     chosen = np.argsort(-priorities)[:room]
     recent = Rows.join([cloud.recent, rows.only(cloud.recent.columns)]).take(chosen)
     return replace(
@@ -213,7 +213,7 @@ def _pool_size(target: Target, particles: int) -> int:
 
 def _draw(target: Target, count: int, checked: bool, rng: np.random.Generator) -> np.ndarray:
     fit = engine.first_fit(target, LOOSE_TOLERANCE, rng)
-    if checked and (fit.rough or fit.modes > 1):
+    if checked and (fit.multimodal or fit.modes > 1):
         raise NewhypError(
             "its posterior has several modes, or no gradient to rule them out by, and a forecast "
             f"cannot carry their weights. {USE_ENSEMBLE} Or build the model on more rows."

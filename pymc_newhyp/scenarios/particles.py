@@ -7,41 +7,46 @@ points are pruned, and their places go to draws of the prior as tilted by the po
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pymc_newhyp.data.batch import Batch
+from pymc_newhyp.data.guard import ENOUGH_PASSED
+from pymc_newhyp.data.repeats import Ledger
 from pymc_newhyp.errors import NewhypError, about
-from pymc_newhyp.hypothesis import Bound
+from pymc_newhyp.hypothesis import read
 from pymc_newhyp.inference.fit import effective_size
 from pymc_newhyp.limits import check_count, check_number, read_seed
-from pymc_newhyp.models.binding import Table
+from pymc_newhyp.model.interface import Model
+from pymc_newhyp.model.layout import Factoring
+from pymc_newhyp.model.reader import Reader
+from pymc_newhyp.parallel import Turn, one_thread
 from pymc_newhyp.reporting.variables import SAMPLE_DIMS, dataset
-from pymc_newhyp.rows import Rows
 from pymc_newhyp.scenarios import particle_steps as steps
 from pymc_newhyp.scenarios.particle_memory import USE_ENSEMBLE
 from pymc_newhyp.tilt import MAX_STRENGTH
-from pymc_newhyp.work import Turn, one_thread
 
 MAX_SIZE = 12
 MIN_PARTICLES, MAX_PARTICLES = 100, 20_000
 IDATA_DRAWS_PER_PARTICLE = 5
-DIGESTS = 256
-# Outcomes with this many bits do not come twice by chance.
-TELLING_BITS = 40
+# Repeats are looked for among this many of the latest rows, of which only hashes are kept.
+REMEMBERED_ROWS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
 class _State:
     cloud: steps.Cloud
-    # The length and the digest of some of the latest batches.
-    digests: tuple[tuple[int, bytes], ...]
+    reader: Reader
+    ledger: Ledger
     step: int = 0
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
 
 
 class ParticleEnsemble:
@@ -84,12 +89,15 @@ class ParticleEnsemble:
         self._strength, self._seed = _read_strength(strength), read_seed(random_seed)
         tracker, rng = self._strength is not None, self._rng(0)
         with one_thread(), about("model"):
-            self._bound = bound = Bound(model)
-            _check_model(bound, tracker)
-            cloud = steps.start(bound, count, tracker, rng)
+            reader = read(model)
+            self._model = reader.model
+            _check_model(self._model, tracker)
+            cloud = steps.start(self._model, count, tracker, rng)
             # Find out now, and not at the first refill, whether it can forecast.
-            bound.compiled.predict(cloud.resampled(1, rng), cloud.recent, rng)
-        self._state, self._turn = _State(cloud, _telling_digest(bound, bound.held)), Turn()
+            self._model.predict(cloud.resampled(1, rng), cloud.recent, rng)
+        ledger = Ledger([outcome.column for outcome in self._model.outcomes])
+        ledger = ledger.extended(self._model.held.take(slice(-REMEMBERED_ROWS, None)))
+        self._state, self._turn = _State(cloud, reader, ledger), Turn()
 
     def _rng(self, *keys: int) -> np.random.Generator:
         return np.random.default_rng([self._seed, *keys])
@@ -104,22 +112,25 @@ class ParticleEnsemble:
         batch : pandas.DataFrame or mapping of arrays
             As for `Ensemble.update`. A tracker refills once a call, so give it short batches.
         allow_repeat : bool
-            Take the rows even if they start with a recent batch.
+            Take the rows even if they look like some of the last 10,000.
         """
-        bound, table = self._bound, Table(batch)
-        if not table.count:
+        model, given = self._model, Batch(batch)
+        if not given.count:
             return self
         with self._turn, one_thread(), about("model"):
-            state = self._state
-            rows, rng = bound.bind(table, (), bound.held), self._rng(state.step + 1)
+            state, reader = self._state, self._state.reader
+            rows, rng = reader.rows(given, (), model.held), self._rng(state.step + 1)
             if not allow_repeat:
-                _refuse_repeat(rows, state.digests)
+                state.ledger.check(rows)
             if self._strength is None:
-                cloud = steps.learn(bound, state.cloud, rows, rng)
+                cloud = steps.learn(model, state.cloud, rows, rng)
             else:
-                cloud = steps.track(bound, state.cloud, rows, self._strength, rng)
-            digests = state.digests + _telling_digest(bound, rows)
-            self._state = _State(cloud, digests[-DIGESTS:], state.step + 1)
+                cloud = steps.track(model, state.cloud, rows, self._strength, rng)
+            if cloud.seen - model.held.count >= ENOUGH_PASSED and not reader.confirmed:
+                # From here on a column may drift, and no earlier values are kept to judge that by.
+                reader = replace(reader, confirmed=frozenset([*model.columns, *reader.built_on]))
+            ledger = state.ledger.extended(rows).latest(REMEMBERED_ROWS)
+            self._state = _State(cloud, reader, ledger, state.step + 1)
         return self
 
     @property
@@ -139,16 +150,15 @@ class ParticleEnsemble:
         The group is `posterior`, or `prior` before any row. Take the effective size from `ess`, as
         ArviZ would count the copies.
         """
-        cloud, compiled = self._state.cloud, self._bound.compiled
-        rng, structure = self._rng(self._state.step, 1), compiled.structure
+        cloud, model, rng = self._state.cloud, self._model, self._rng(self._state.step, 1)
         points = rng.permutation(cloud.resampled(IDATA_DRAWS_PER_PARTICLE * cloud.count, rng))
-        names = [name for name in compiled.variable_names if name not in compiled.per_row_names]
+        names = [name for name in model.variable_names if name not in model.per_row_names]
         variables = {}
-        for name, values in compiled.variables(points, names, compiled.held).items():
-            given = dict(enumerate(structure.dims.get(name, ())))
+        for name, values in model.variables(points, names, model.held).items():
+            given = dict(enumerate(model.dims.get(name, ())))
             dims = [given.get(axis) or f"{name}_dim_{axis}" for axis in range(values.ndim - 1)]
             variables[name] = xr.Variable([*SAMPLE_DIMS, *dims], np.array(values)[None])
-        coords = {dim: pd.Series(labels).to_numpy() for dim, labels in structure.coords.items()}
+        coords = {dim: pd.Series(labels).to_numpy() for dim, labels in model.coords.items()}
         group = "posterior" if cloud.seen else "prior"
         return xr.DataTree.from_dict({group: dataset(variables, coords)})
 
@@ -168,12 +178,12 @@ def _read_strength(strength: Any) -> float | None:
     return None
 
 
-def _check_model(bound: Bound, tracker: bool) -> None:
+def _check_model(model: Model, tracker: bool) -> None:
     """Refuse what the model's structure rules out. The rest shows only as rows arrive."""
-    density, prior = bound.density, bound.density.prior
-    if bound.compiled.own_rows_only:
-        raise bound.cannot_take_rows()
-    if prior.improper and (tracker or not bound.held.count):
+    prior = model.prior
+    if model.factoring is not Factoring.INDEPENDENT:
+        raise model.cannot_take_rows()
+    if prior.improper and (tracker or not model.held.count):
         raise NewhypError(
             f"the prior of {prior.improper[0]!r} is improper, so particles cannot be drawn from "
             "it. Give it a proper prior."
@@ -182,35 +192,10 @@ def _check_model(bound: Bound, tracker: bool) -> None:
         reason = f"its parameter {discrete[0]!r} is discrete"
     elif not 1 <= prior.size <= MAX_SIZE:
         reason = f"it has {prior.size:,} parameters, and particles serve for 1 to {MAX_SIZE}"
-    elif not tracker and density.labels:
+    elif not tracker and model.labels:
         reason = "it is a mixture, whose posterior has several modes"
-    elif not tracker and prior.size > steps.FEW_PARAMETERS and density.hierarchy.centred:
+    elif not tracker and prior.size > steps.FEW_PARAMETERS and model.hierarchy.centred:
         reason = "it is hierarchical, and a few particles cannot fill the funnel of its posterior"
     else:
         return
     raise NewhypError(f"{reason}. {USE_ENSEMBLE}")
-
-
-def _digest(rows: Rows) -> bytes:
-    return hashlib.sha256(
-        b"".join(rows.columns[n].tobytes() for n in sorted(rows.columns))
-    ).digest()
-
-
-def _telling_digest(bound: Bound, rows: Rows) -> tuple[tuple[int, bytes], ...]:
-    """The rows' length and digest, unless rows like them could come again by chance."""
-    bits = 0.0
-    for outcome in bound.compiled.outcomes if rows.count else ():
-        values = rows.columns[outcome.column].ravel()
-        each = np.log2(len(np.unique(values))) + 4 * np.any(values % 1)
-        bits += each * np.count_nonzero(np.diff(values))
-    return ((rows.count, _digest(rows)),) if bits >= TELLING_BITS else ()
-
-
-def _refuse_repeat(rows: Rows, digests: tuple[tuple[int, bytes], ...]) -> None:
-    for count in {count for count, _ in digests if count <= rows.count}:
-        if (count, _digest(rows.take(slice(count)))) in digests:
-            raise NewhypError(
-                f"it has already seen the first {count:,} rows of the batch. Pass only new rows. "
-                "If these really are new, pass `allow_repeat=True`."
-            )

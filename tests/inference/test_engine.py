@@ -10,11 +10,11 @@ from scipy import optimize, stats
 from scipy.special import logsumexp
 
 import pymc_newhyp as nh
+from pymc_newhyp.data.rows import Block
+from pymc_newhyp.inference.noncentring import NonCentring
 from pymc_newhyp.inference.proposals import Proposal
 from pymc_newhyp.inference.target import Target
-from pymc_newhyp.inference.warp import Warp
-from pymc_newhyp.models.compiled import Compiled
-from pymc_newhyp.rows import Block
+from pymc_newhyp.model.interface import Model
 from tests.known import CASES, ConjugateRegression
 from tests.known.conjugate import normal_gamma_marginal
 from tests.known.integrals import with_intercept
@@ -105,19 +105,21 @@ def test_a_tilted_newcomer_has_the_conjugate_score_of_its_own_tilt(coefficients)
 @pytest.mark.parametrize("name", ["eight_schools_centred", "five_large_groups"])
 def test_a_warp_is_invertible_and_has_the_gradient_of_its_density(name):
     case, rng = CASES[name], np.random.default_rng(0)
-    compiled = Compiled(case.build(case.rows()[:50]))
-    hierarchy, size = compiled.density.hierarchy, compiled.density.prior.size
+    compiled = Model.read(case.build(case.rows()[:50]))
+    hierarchy, size = compiled.hierarchy, compiled.prior.size
     powers = rng.uniform(-1, 1, (len(hierarchy.scales), size))
     powers[:, hierarchy.scales] = 0
-    warp = Warp(hierarchy, powers, np.zeros(len(powers)))
+    centring = NonCentring(hierarchy, powers, np.zeros(len(powers)))
     target, point = (
-        warp.of(Target(compiled.density, [Block(compiled.held)])),
+        centring.of(Target(compiled, [Block(compiled.held)])),
         rng.normal(0, 0.3, size),
     )
 
-    np.testing.assert_allclose(warp.forward(warp.backward(point[None]))[0], point)
-    jacobian = optimize.approx_fprime(point, lambda x: warp.backward(x[None])[0])
-    assert warp.unwind(point[None])[1][0] == pytest.approx(np.linalg.slogdet(jacobian)[1], abs=1e-5)
+    np.testing.assert_allclose(centring.forward(centring.backward(point[None]))[0], point)
+    jacobian = optimize.approx_fprime(point, lambda x: centring.backward(x[None])[0])
+    assert centring.unwind(point[None])[1][0] == pytest.approx(
+        np.linalg.slogdet(jacobian)[1], abs=1e-5
+    )
     slopes = optimize.approx_fprime(point, lambda x: target.log_density(x[None])[0])
     np.testing.assert_allclose(target.gradient(point[None])[1][0], slopes, rtol=1e-3, atol=1e-3)
 

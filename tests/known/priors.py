@@ -75,7 +75,7 @@ def _kumaraswamy(u, a=0.3, b=0.1):
 
 # Knots that close in on both ends of (-30, 30).
 ENDS = 30 * (1 - np.logspace(-14, -1, 14))
-ENDS = np.r_[-ENDS, 0, ENDS]
+ENDS = np.r_[-ENDS, -9, -3, -1, 0, 1, 3, 9, ENDS]
 
 REAL = {
     "N(0, 1)": real("plain", lambda n: pm.Normal(n), stats.norm()),

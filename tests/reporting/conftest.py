@@ -5,7 +5,7 @@ import pytest
 from matplotlib import pyplot
 
 import pymc_newhyp as nh
-from tests.regressions import AWKWARD_NAMES, fixed, regression, table
+from tests.lines import AWKWARD_NAMES, fixed, regression, table
 
 matplotlib.use("Agg")
 

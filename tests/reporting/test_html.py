@@ -13,7 +13,7 @@ import pytest
 from scipy import stats
 
 import pymc_newhyp as nh
-from tests.regressions import AWKWARD_NAMES, exact_posterior, fixed, pair, regression, table
+from tests.lines import AWKWARD_NAMES, exact_posterior, fixed, flat_and_line, regression, table
 
 SURVIVOR, REMOVED, RULED_OUT, SCORED, UNSCORED = AWKWARD_NAMES
 # A page that shows the report in a frame of the given width, and writes down what it finds.
@@ -87,7 +87,9 @@ def test_the_report_in_a_browser(eventful, page, tmp_path, width):
 
 def test_estimates_are_those_of_the_exact_posterior(tmp_path):
     rows = table(30)
-    shown = re.search(r"b_x (\S+) (\S+) to (\S+)", words(report(pair(rows), tmp_path))).groups()
+    shown = re.search(
+        r"b_x (\S+) (\S+) to (\S+)", words(report(flat_and_line(rows), tmp_path))
+    ).groups()
     mean, covariance = exact_posterior(rows, "line")
     exact = stats.norm.ppf([0.5, 0.05, 0.95], mean[1], np.sqrt(covariance[1, 1]))
     np.testing.assert_allclose(np.array(shown, float), exact, atol=0.03)
@@ -108,13 +110,13 @@ def test_an_ensemble_with_nothing_to_show(rowless, tmp_path):
 
 def test_replayed_and_untilted_newcomers(tmp_path):
     rows = table(30)
-    ensemble = pair(rows).add("plane", regression(rows, ["x", "z"]), replay=True)
+    ensemble = flat_and_line(rows).add("plane", regression(rows, ["x", "z"]), replay=True)
     text = words(report(ensemble.add("plain", regression(rows, ["z"]), strength=0), tmp_path))
     assert "as if it had been there from the start" in text
     assert "Its prior was left as it was" in text
 
 
 def test_reporting_leaves_later_updates_as_they_were(tmp_path):
-    reported, untouched, batch = pair(table(30)), pair(table(30)), table(200, 1)
+    reported, untouched, batch = flat_and_line(table(30)), flat_and_line(table(30)), table(200, 1)
     assert report(reported, tmp_path) == report(reported, tmp_path)
     pd.testing.assert_frame_equal(reported.update(batch).history, untouched.update(batch).history)

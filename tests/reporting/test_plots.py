@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import pymc_newhyp as nh
-from tests.regressions import AWKWARD_NAMES, exact_posterior, fixed, pair, table
+from tests.lines import AWKWARD_NAMES, exact_posterior, fixed, flat_and_line, table
 
 SURVIVOR, REMOVED, RULED_OUT, SCORED, UNSCORED = AWKWARD_NAMES
 
@@ -66,7 +66,7 @@ def test_tilt_shows_the_stages_that_exist(eventful):
 
 def test_curves_have_the_shape_of_the_exact_densities():
     rows = table(30)
-    prior, posterior = nh.plot_tilt(pair(rows), "flat").axes[0].lines
+    prior, posterior = nh.plot_tilt(flat_and_line(rows), "flat").axes[0].lines
     (mean,), ((variance,),) = exact_posterior(rows, "flat")
     for line, exact in ((prior, stats.norm()), (posterior, stats.norm(mean, variance**0.5))):
         shape = exact.pdf(line.get_xdata()) / exact.pdf(exact.mean())

@@ -8,13 +8,13 @@ import pytest
 from scipy import stats
 
 import pymc_newhyp as nh
-from tests.regressions import (
+from tests.lines import (
     AWKWARD_NAMES,
     exact_forecast,
     exact_log_evidence,
     exact_weights,
     fixed,
-    pair,
+    flat_and_line,
     regression,
     table,
 )
@@ -24,7 +24,7 @@ SEEN = table(30)
 
 
 def test_summary_has_the_exact_weights_and_scores():
-    summary = pair(SEEN).summary()
+    summary = flat_and_line(SEEN).summary()
     for name, weight in exact_weights(SEEN).items():
         row = summary.loc[name]
         assert row["weight"] == row["entry_weight"] == pytest.approx(weight, abs=0.01)
@@ -60,7 +60,7 @@ def test_text_and_notebook_tables_keep_names_as_text(eventful):
 def test_compare_has_the_exact_leave_one_out_scores():
     rows = SEEN.copy()
     rows.loc[0, ["x", "y"]] = 2.5, 4.0
-    ensemble = pair(rows)
+    ensemble = flat_and_line(rows)
     comparison = ensemble.compare()
     for name in ensemble:
         exact = sum(
@@ -99,7 +99,7 @@ def test_compare_takes_one_hypothesis_with_a_discrete_parameter():
 
 def test_compare_on_many_rows():
     rows = table(10_000)
-    comparison = pair(rows).compare()
+    comparison = flat_and_line(rows).compare()
     for name, parameters in {"flat": 1, "line": 2}.items():
         fitted = exact_forecast(rows, name, rows).logpdf(rows["y"]).sum()
         assert comparison.loc[name, "elpd"] == pytest.approx(fitted - parameters, abs=0.5)

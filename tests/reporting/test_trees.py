@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import pymc_newhyp as nh
-from tests.regressions import (
+from tests.lines import (
     AWKWARD_NAMES,
     exact_posterior,
     exact_weights,
     fixed,
-    pair,
+    flat_and_line,
     regression,
     table,
 )
@@ -44,7 +44,7 @@ def houses(count, seed=0):
 
 @pytest.fixture(scope="module")
 def ensemble():
-    return pair(SEEN)
+    return flat_and_line(SEEN)
 
 
 @pytest.fixture(scope="module")
@@ -195,7 +195,7 @@ def test_a_bambi_outcome_keeps_its_labels():
 
 def test_average_is_the_exact_mixture_over_those_that_have_the_variable():
     rows = SEEN.assign(x=SEEN["x"] + 2)
-    tree, weights = pair(rows).average(["intercept", "b_x"]), exact_weights(rows)
+    tree, weights = flat_and_line(rows).average(["intercept", "b_x"]), exact_weights(rows)
 
     def cdf(name, position, values):
         mean, covariance = exact_posterior(rows, name)

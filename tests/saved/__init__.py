@@ -6,9 +6,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 
-import pymc_newhyp as nh
-from pymc_newhyp.storage import FORMAT_VERSION
-from tests.regressions import fixed, regression
+from tests.lines import fixed, regression
 
 FOLDER = Path(__file__).parent
 ROWS = pd.DataFrame({"y": 0.4 + np.sin(np.arange(60) ** 2).round(3)})
@@ -21,14 +19,6 @@ def models():
         "gone": fixed(first, mu=1.0),
         "free": regression(ROWS[10:20], []),
     }
-
-
-def write():
-    """Call this once, when `FORMAT_VERSION` rises."""
-    *starting, newcomer = models().items()
-    ensemble = nh.Ensemble(dict(starting), random_seed=1).remove("gone")
-    ensemble.add(*newcomer, strength=8).update(ROWS[10:20])
-    ensemble.save(FOLDER / f"format_{FORMAT_VERSION}.nc")
 
 
 CLUSTERS = np.array([-2.4, -1.9, 2.2, -2.1, 1.7, -1.6, -2.8, 2.5])

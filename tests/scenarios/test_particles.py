@@ -150,8 +150,9 @@ def arrays_in(thing):
 def test_it_keeps_no_outcomes_and_does_not_grow():
     rows = table(np.random.default_rng(6).normal(size=20_000))
     early, late = (stream(normal, rows[:count], 0, 500)._state for count in (1000, 20_000))
-    early, late = np.concatenate(arrays_in(early)), np.concatenate(arrays_in(late))
-    assert not np.isin(rows.y, late).any()
+    assert not np.isin(rows.y, np.concatenate(arrays_in((late.cloud, late.ledger)))).any()
+    assert late.ledger.arrived.count == 10_000
+    early, late = (np.concatenate(arrays_in(state.cloud)) for state in (early, late))
     assert len(late) < 1.1 * len(early)
 
 
@@ -165,7 +166,7 @@ def test_untidy_tables_and_failed_calls_change_nothing():
     rows = table(np.random.default_rng(7).normal(size=60))
     clean, cloud = stream(known_sd, rows, 20, 20), stream(known_sd, rows[:40], 20, 20)
     bad = {
-        "first 20 rows": rows[20:40],
+        "its row 0": rows[20:40],
         "already seen": rows,
         "row 1": table([0.0, np.nan]),
         "no column": rows[["x"]],

@@ -1,0 +1,193 @@
+"""Algorithm 1 (b) and (c): a new hypothesis gets its weight and its prior."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.special import logsumexp
+
+from pymc_newhyp.algorithm import comparable, design
+from pymc_newhyp.algorithm.start import check_names, fit_held_rows, read_models, ruled_out
+from pymc_newhyp.algorithm.state import Member, State
+from pymc_newhyp.data.batch import Batch
+from pymc_newhyp.data.guard import is_distinctive
+from pymc_newhyp.data.rows import Rows
+from pymc_newhyp.errors import NewhypError, about
+from pymc_newhyp.inference import posterior
+from pymc_newhyp.model.reader import Reader
+from pymc_newhyp.parallel import Runner
+from pymc_newhyp.tilt import Newcomer, strength_mixture
+from pymc_newhyp.weights import extend_log_weights, read_log_guess
+
+
+def add(
+    state: State,
+    name: str,
+    model: Any,
+    given_design: Any,
+    strength: Any,
+    self_forecast: Any,
+    guess: Any,
+) -> State:
+    """The state with a newcomer, which is scored from the next row on."""
+    if self_forecast not in (None, "prior", "implicit"):
+        raise NewhypError(
+            f"`self_forecast` must be None, 'prior' or 'implicit', not {self_forecast!r}."
+        )
+    strengths, shares = strength_mixture(strength, state.table.count)
+    reader, log_guess = _read_newcomer(state, name, model, guess)
+    reader, first = _found_in_table(state, name, reader)
+    _check_comparable(state, name, reader)
+    state, step, tolerance = (
+        _with_columns_of(state, reader, first),
+        state.step + 1,
+        state.settings.tolerance,
+    )
+
+    # (b) Its weight, by Prop. 1.
+    log_weights = extend_log_weights(state.log_weights, log_guess)
+
+    # (c) Its prior, by Prop. 3, from what the others forecast at the design.
+    if strengths.any():
+        chosen = design.choose(state, name, reader, first, given_design)
+        old = [member.forecaster(chosen.rows[member.name]) for member in state.live]
+        rows, rng = chosen.rows[name], partial(state.settings.rng, step)
+        newcomer = Newcomer(
+            name, reader.model, rows, old, state.live_log_weights, state.outcomes, rng
+        )
+        prior = newcomer.tilted(
+            strengths, shares, self_forecast, np.exp(log_weights[-1]), tolerance
+        )
+        prior = replace(prior, tilt=replace(prior.tilt, design_rows=rows.count // chosen.copies))
+        member = Member(name, reader.snapshot(), prior, "added", step, borrowed=chosen.borrowed)
+    else:
+        with about(name):
+            prior = posterior.enter(
+                reader.model, posterior.Tilt(), tolerance, state.settings.rng(step)
+            )
+        member = Member(name, reader, prior, "added", step)
+    return state.after("add", [*state.members, member], log_weights)
+
+
+def replay(state: State, name: str, model: Any, guess: Any, runner: Runner) -> State:
+    """The state with a hypothesis that is fitted and weighed as if it had always been there."""
+    rivals = [i for i, member in enumerate(state.members) if member.origin != "added"]
+    _check_replayable(state, [state.members[i] for i in rivals])
+    reader, log_guess = _read_newcomer(state, name, model, guess)
+    _check_holds_rows_seen(state, name, reader)
+    reader = state.compared(reader)
+    state = _with_columns_of(state, reader, 0)
+    (fitted,) = fit_held_rows({name: reader}, state, runner)
+
+    log_priors = np.array([state.members[i].log_prior for i in rivals])
+    evidences = np.array([state.members[i].posterior.log_score for i in rivals])
+    log_prior = state.log_mean_prior
+    if guess is not None:
+        log_prior = logsumexp(log_priors) + log_guess[-1] - logsumexp(log_guess[rivals])
+    log_odds = log_prior + fitted.log_score - logsumexp(log_priors + evidences)
+    log_weights = np.r_[state.log_weights, logsumexp(state.log_weights[rivals]) + log_odds]
+
+    reason = ruled_out(fitted, "the rows seen")
+    member = Member(name, reader, fitted, "replayed", state.step + 1, np.nan, log_prior, reason)
+    scores = np.full((len(log_weights), 2), np.nan)
+    scores[-1] = fitted.log_score, fitted.log_score_se
+    return state.after("add", [*state.members, member], log_weights, scores)
+
+
+def with_data(state: State, data: Any) -> State:
+    """The state with the user's own table of the rows seen, which may have more columns."""
+    state = replace(state, table=state.table.with_data(Batch(data)))
+    members = [
+        m if m.origin == "added" else replace(m, reader=state.compared(m.reader))
+        for m in state.members
+    ]
+    return replace(state, members=tuple(members))
+
+
+def _read_newcomer(state: State, name: str, model: Any, guess: Any) -> tuple[Reader, np.ndarray]:
+    check_names([*state.names, name])
+    log_guess = read_log_guess(guess, [*state.names, name], state.log_weights)
+    if log_guess[-1] == -np.inf:
+        raise NewhypError(
+            f"`guess` gives {name!r} zero, which Bayes' rule never lifts. Give it more."
+        )
+    reader = read_models({name: model})[name]
+    # An outcome that is called as another hypothesis calls it has the same column.
+    known = {n: x for member in state.live for n, x in member.reader.sources.items()}
+    sources = {o.column: known[o.column] for o in reader.model.outcomes if o.column in known}
+    return replace(reader, sources=sources), log_guess
+
+
+def _found_in_table(state: State, name: str, reader: Reader) -> tuple[Reader, int | None]:
+    """If it holds rows of the table, it compared with those, and the first of them."""
+    with about(name):
+        held = reader.model.outcomes_in(reader.model.held, state.outcomes)
+        if (first := comparable.position(held, state.table.outcomes.rows)) is None:
+            return reader, None
+        if not (compared := state.compared(reader, first)).mismatch:
+            return compared, first
+        # A few coin flips can equal those seen by chance, and then the inputs tell.
+        if any(is_distinctive(x[: state.table.count]) for x in held.columns.values()):
+            raise NewhypError(compared.mismatch)
+        return reader, None
+
+
+def _with_columns_of(state: State, reader: Reader, first: int | None) -> State:
+    """A newcomer that holds all the rows seen fills in the columns that the table lacks."""
+    if first != 0 or reader.model.held.count < state.table.count:
+        return state
+    return replace(state, table=reader.fill(state.table, state.outcomes))
+
+
+def _check_comparable(state: State, name: str, reader: Reader) -> None:
+    """Refuse now a newcomer that the next batch would show to be about something else."""
+    old, model, seen = state.live[0], reader.model, state.table.outcomes.rows
+    comparable.check_measures({old.name: (old.model, None), name: (model, None)}, state.outcomes)
+    with about(name):
+        columns = {c: seen.columns[o] for o, c in model.outcome_columns(state.outcomes).items()}
+        for column in model.inputs if reader.is_plain else ():
+            if state.table.covers(column, 0):
+                values = state.table.columns[column].column.values
+                columns |= {column: values} if values.dtype.kind in "biuf" else {}
+        # The model may hold the first rows, or the latest, on another scale.
+        for part in (slice(None), slice(-model.held.count, None)):
+            comparable.check_not_transformed(
+                model, 0, Rows(columns, seen.count).take(part), state.outcomes
+            )
+    theirs = None
+    # A Bambi model keeps its table, so the others can say what its outcomes should be.
+    with suppress(NewhypError):
+        theirs = reader.formula and old.rows(Batch(reader.formula.table), state.outcomes)
+    if theirs:
+        both = {old.name: (old.model, theirs), name: (model, model.held)}
+        comparable.common_outcomes(both, state.outcomes)
+
+
+def _check_replayable(state: State, rivals: list[Member]) -> None:
+    reasons = {
+        "the ensemble started from `weights=`": state.settings.weights_given,
+        "`forgetting` is on": state.settings.forgetting < 1,
+        "no starting hypothesis is left": all(member.ruled_out for member in rivals),
+    }
+    for reason, holds in reasons.items():
+        if holds:
+            raise NewhypError(
+                "With `replay=True` a newcomer's odds come from a Bayes factor, which is "
+                f"undefined here because {reason}. Add it without `replay`, or "
+                "start a new ensemble."
+            )
+
+
+def _check_holds_rows_seen(state: State, name: str, reader: Reader) -> None:
+    model, table = reader.model, state.table
+    with about(name):
+        held = model.outcomes_in(model.held, state.outcomes)
+        if where := comparable.difference(held, table.outcomes.rows):
+            raise NewhypError(
+                f"with `replay=True` it must hold all the rows seen, in their order, but it has "
+                f"different outcomes: {where}. {comparable.ONE_SCALE}"
+            )
+    rows_of = {m.name: (m.model, m.posterior.store.rows) for m in state.complete}
+    comparable.check_measures({name: (model, model.held)} | rows_of, state.outcomes)

@@ -1,0 +1,151 @@
+"""The design: the rows at which the old hypotheses forecast for a newcomer."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from pymc_newhyp.algorithm.state import Member, State
+from pymc_newhyp.data.batch import Batch, MissingColumn
+from pymc_newhyp.data.rows import Rows
+from pymc_newhyp.errors import NewhypError, about
+from pymc_newhyp.model.layout import Factoring
+from pymc_newhyp.model.reader import Reader
+
+MAX_ROWS = 10_000
+STORED_ROWS = 100
+FEW_ROWS = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """The same rows as each hypothesis takes them, by name.
+
+    `borrowed` lists prepared containers of the newcomer that the others have taken as they are.
+    `copies` says how many times the rows have been repeated.
+    """
+
+    rows: Mapping[str, Rows]
+    borrowed: tuple[str, ...] = ()
+    copies: int = 1
+
+
+def choose(state: State, name: str, reader: Reader, first: int | None, given: object) -> Design:
+    """The design that the user has `given`, or else the newcomer's rows and some of the table's.
+
+    If the newcomer holds rows of the table, they start at `first`.
+    """
+    # The design is part of the newcomer's prior, so it must not vary with the user's seed.
+    rng, held = np.random.default_rng(0), reader.model.held.count
+    models = [reader.model, *(member.model for member in state.live)]
+    independent = all(model.factoring is Factoring.INDEPENDENT for model in models)
+    if given is not None:
+        batch = Batch(given)
+        with about(name):
+            own = reader.inputs(batch)
+        design = Design({name: own} | {member.name: member.inputs(batch) for member in state.live})
+    elif independent and not (first == 0 and held >= state.table.count):
+        design = _held_rows(state, name, reader, first, _sample_of_table(state, name, reader, rng))
+    else:
+        design = _held_rows(state, name, reader, first, {})
+    if not (count := design.rows[name].count):
+        raise NewhypError(
+            f"Hypothesis {name!r} has no rows for the others to forecast at. "
+            "Pass some as `design=`."
+        )
+    if not independent or FEW_ROWS <= count <= MAX_ROWS:
+        return design
+    if count > MAX_ROWS:
+        sample = rng.choice(count, MAX_ROWS, replace=False)
+        return Design({n: rows.take(sample) for n, rows in design.rows.items()}, design.borrowed)
+    # Copies of a few rows are the cheapest way to more draws of them.
+    copies = -(-FEW_ROWS // count)
+    return Design(
+        {n: rows.repeated(copies) for n, rows in design.rows.items()}, design.borrowed, copies
+    )
+
+
+def _held_rows(
+    state: State, name: str, reader: Reader, first: int | None, more: Mapping[str, Rows]
+) -> Design:
+    """The rows that the newcomer holds, and then `more`."""
+    held = reader.model.held
+    rows, borrowed = {name: held.only(reader.model.inputs)}, set()
+    seen = first is not None and first + held.count <= state.table.count
+    for member in state.live:
+        try:
+            if seen or not held.count:
+                with suppress(MissingColumn):
+                    where = (first or 0) + np.arange(held.count)
+                    rows[member.name] = _from_table(state, member.reader, where)
+                    continue
+            rows[member.name] = _from_containers(member, reader)
+        except NewhypError as error:
+            # A newcomer that leaves out a covariate has no rows at which the others can forecast.
+            if more := more or _sample_of_table(state, name, reader, np.random.default_rng(0)):
+                return Design(more)
+            raise MissingColumn(
+                f"Hypothesis {member.name!r} cannot forecast at the rows that {name!r} holds. "
+                f"Pass rows with the inputs of all as `design=`.\n{error}"
+            ) from error
+        if reader.prepare and not reader.formula:
+            borrowed |= set(member.model.inputs) & set(reader.model.inputs)
+    rows = {n: Rows.join([own, more[n]]) if more else own for n, own in rows.items()}
+    if not any(some.columns or some.count for some in rows.values()):
+        rows = dict.fromkeys(rows, Rows({}, 1))
+    return Design(rows, tuple(sorted(borrowed)))
+
+
+def _from_containers(member: Member, reader: Reader) -> Rows:
+    """An old hypothesis's inputs at the rows that the newcomer holds."""
+    if reader.formula:
+        return member.inputs(Batch(reader.formula.table))
+    # Containers that the newcomer holds and does not read serve as well as those it reads.
+    held, old = reader.model.held, member.reader
+    unread = {n: x for n, x in reader.model.unread.items() if x.shape[:1] == (held.count,)}
+    columns = unread | dict(held.only(reader.model.inputs).columns)
+    if reader.prepare and old.prepare and not old.formula:
+        # Its containers are prepared already, and must not go through a `prepare` again.
+        if set(old.model.inputs) <= set(columns):
+            return old.as_prepared(Rows(columns, held.count))
+        columns = unread
+    elif old.model.factoring is not Factoring.INDEPENDENT:
+        columns |= held.columns
+    flat = all(values.ndim == 1 for values in columns.values())
+    return member.inputs(Batch(pd.DataFrame(columns, range(held.count)) if flat else columns))
+
+
+def _from_table(state: State, reader: Reader, where: np.ndarray) -> Rows:
+    """A hypothesis's inputs at some rows seen: as one that prepares alike has them, or anew."""
+    model = reader.model
+    if not len(where):
+        return model.held.take(where).only(model.inputs)
+    for member in state.live:
+        stored, own = member.posterior.store.rows, member.reader is reader
+        alike = own or (reader.prepare and member.reader.prepare is reader.prepare)
+        back = where - (state.table.count - stored.count)
+        if alike and back.min() >= 0 and set(model.inputs) <= set(stored.columns):
+            rows = stored.only(model.inputs).take(back)
+            if own:
+                return rows
+            if not reader.formula:
+                return reader.as_prepared(rows)
+    return reader.inputs(state.table.batch(where))
+
+
+def _sample_of_table(
+    state: State, name: str, reader: Reader, rng: np.random.Generator
+) -> dict[str, Rows]:
+    """Some of the latest rows, from as far back as every hypothesis's inputs are known."""
+    readers = {name: reader} | {member.name: member.reader for member in state.live}
+    count = state.table.count
+    starts = {span.first for span in state.table.columns.values()}
+    starts |= {0, *(count - member.posterior.store.count for member in state.live)}
+    for start in sorted(starts - {count}):
+        where = start + rng.choice(count - start, min(count - start, STORED_ROWS), replace=False)
+        # Rows that the newcomer cannot take, such as those of a group it lacks, stay out.
+        with suppress(NewhypError):
+            return {n: _from_table(state, each, where) for n, each in readers.items()}
+    return {}

@@ -1,0 +1,242 @@
+"""Start an ensemble: fit each hypothesis to the rows that all of them hold."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pymc_newhyp import hypothesis
+from pymc_newhyp.algorithm import comparable, forgetting
+from pymc_newhyp.algorithm.state import Member, Settings, State
+from pymc_newhyp.data.batch import Batch
+from pymc_newhyp.data.columns import first_difference
+from pymc_newhyp.data.rows import Column, Store
+from pymc_newhyp.data.table import Table
+from pymc_newhyp.errors import ImpossibleData, NewhypError, about
+from pymc_newhyp.inference import posterior
+from pymc_newhyp.inference.fit import log_mean_exp
+from pymc_newhyp.inference.posterior import Posterior
+from pymc_newhyp.limits import MAX_HYPOTHESES
+from pymc_newhyp.model.layout import Outcome
+from pymc_newhyp.model.reader import Reader
+from pymc_newhyp.parallel import Runner
+from pymc_newhyp.streams import Stream
+from pymc_newhyp.weights import read_log_table
+
+
+def check_names(names: Iterable[Any]) -> None:
+    names = list(names)
+    if len(names) > MAX_HYPOTHESES:
+        raise NewhypError(
+            f"That makes {len(names):,} hypotheses, and the limit is {MAX_HYPOTHESES:,}. "
+            "Prune some."
+        )
+    for name in names:
+        if not isinstance(name, str) or not name:
+            raise NewhypError(
+                f"A hypothesis's name must be a string that is not empty, not {name!r}."
+            )
+    if len(set(names)) < len(names):
+        raise NewhypError(
+            f"The name {names[-1]!r} is in use. Choose another, or `remove` that hypothesis first."
+        )
+
+
+def read_models(models: Any) -> dict[str, Reader]:
+    if not isinstance(models, Mapping) or not models:
+        raise NewhypError(
+            "`models` must map each hypothesis's name to its model, as in {'a': model}."
+        )
+    check_names(models)
+    readers = {}
+    for name, model in models.items():
+        with about(name):
+            readers[name] = hypothesis.read(model)
+    return readers
+
+
+def fit_held_rows(readers: Mapping[str, Reader], state: State, runner: Runner) -> list[Posterior]:
+    """Each hypothesis, untilted, on the rows it holds, which are those of the state's table."""
+    jobs, settings = {}, state.settings
+    for name, reader in readers.items():
+        with about(name):
+            hint = reader.hint(settings.rng(0))
+        # One stream for all, so that errors largely cancel in the weights, and twins are equal.
+        options = not settings.weights_given, settings.tolerance, settings.rng(0)
+        jobs[name] = partial(posterior.start, reader.model, reader.model.held, hint, *options)
+    fitted: list[Posterior] = []
+    # Containers that are prepared alike share their memory too.
+    shared: dict[str, Column] = {
+        n: x for m in state.live for n, x in m.posterior.store.columns.items()
+    }
+    for reader, result in zip(readers.values(), runner.run("Fitting", jobs), strict=True):
+        own = reader.memory(state.table, state.outcomes)
+        store = Store().extended(
+            reader.model.held, own | shared if reader.prepare else shared | own
+        )
+        shared |= store.columns
+        fitted.append(replace(result, model=reader.model, store=store))
+    return fitted
+
+
+def ruled_out(fitted: Posterior, rows: str) -> str:
+    return "" if any(fitted.fits) else f"No value of its parameters makes {rows} possible."
+
+
+def start(
+    models: Any,
+    data: Any,
+    outcome: Any,
+    prior: Any,
+    weights: Any,
+    settings: Settings,
+    runner: Runner,
+) -> State:
+    if prior is not None and weights is not None:
+        raise NewhypError("Give `prior`, which the evidence then updates, or `weights`, not both.")
+    readers = read_models(models)
+    given = _read_starting_table(prior, weights, list(readers))
+    state = _with_table(readers, None if data is None else Batch(data), outcome, settings)
+    for name, reader in readers.items():
+        readers[name] = reader = state.compared(_with_outcome_columns(reader, state))
+        if reader.mismatch and not state.outcomes:
+            # With no observed variable, any container may be the outcome.
+            raise NewhypError(f"Hypothesis {name!r}: {reader.mismatch}")
+        state = replace(state, table=reader.fill(state.table, state.outcomes))
+    fitted = fit_held_rows(readers, state, runner)
+    members = [
+        Member(
+            name,
+            reader,
+            result,
+            "start",
+            0,
+            np.nan,
+            log_prior,
+            ruled_out(result, "the starting rows"),
+        )
+        for (name, reader), result, log_prior in zip(readers.items(), fitted, given, strict=True)
+    ]
+    if all(member.ruled_out for member in members):
+        raise ImpossibleData(
+            f"The starting rows are impossible under every hypothesis: {list(readers)}. "
+            "Check that the outcomes lie within the likelihoods' support."
+        )
+    scores = np.array([(result.log_score, result.log_score_se) for result in fitted])
+    scores[[bool(member.ruled_out) for member in members], 0] = -np.inf
+    if settings.weights_given:
+        log_weights = given + np.where(scores[:, 0] > -np.inf, 0, -np.inf)
+        baselines = scores[:, 1]
+    else:
+        earned, baselines = _discounted_evidences(members, settings, runner).T
+        log_weights = settings.forgetting**state.table.count * given + earned
+    members = [replace(m, baseline_se=float(se)) for m, se in zip(members, baselines, strict=True)]
+    return state.after(
+        "start", members, log_weights, scores, log_mean_prior=float(log_mean_exp(given))
+    )
+
+
+def _with_table(
+    readers: Mapping[str, Reader], data: Batch | None, outcome: Any, settings: Settings
+) -> State:
+    """A state with the starting rows, and no member yet."""
+    models = [reader.model for reader in readers.values()]
+    outcomes, names = max((model.outcomes for model in models), key=bool), _read_names(outcome)
+    if names and not outcomes:
+        # Every likelihood is a Potential, so the names are those of containers.
+        specs = models[0].columns
+        outcomes = [Outcome(name, name, name in specs and specs[name].whole) for name in names]
+    held = {name: (reader.model, reader.model.held) for name, reader in readers.items()}
+    observed = comparable.common_outcomes(held, outcomes)
+    table = Table(Store().extended(observed))
+    table = table if data is None else table.with_data(data)
+    if names and len(names) != len(outcomes):
+        raise NewhypError(
+            f"`outcome` must name one column for each of {[o.name for o in outcomes]}."
+        )
+    if data is not None and (absent := [name for name in names if name not in data]):
+        raise NewhypError(f"`outcome` names {absent[0]!r}, but `data` has no such column.")
+    plain = any(reader.is_plain for reader in readers.values())
+    named = []
+    for position, each in enumerate(outcomes):
+        equal = _columns_with(observed.columns[each.name], table)
+        options = [name for name in equal if name in names] if names else equal
+        own = [name for name in (each.column, each.name) if name in (names or options)]
+        if not (names or own) and len(options) > 1 and plain:
+            raise NewhypError(
+                f"The columns {options} of `data` all have the values of {each.name!r}. Say which "
+                "is the outcome with `outcome=`."
+            )
+        column = [*own, *options[: len(options) == 1], *names[position : position + 1]][:1]
+        named.append(replace(each, column=column[0], named=True) if column else each)
+    return State(settings, tuple(named), (), np.empty(0), table)
+
+
+def _read_names(outcome: Any) -> list[str]:
+    names = (
+        list(outcome) if pd.api.types.is_list_like(outcome) else [outcome] * (outcome is not None)
+    )
+    if not all(isinstance(name, str) for name in names):
+        raise NewhypError("`outcome` must be the name of a column, or a list of names.")
+    return names
+
+
+def _columns_with(values: np.ndarray, table: Table) -> list[str]:
+    columns = {name: table.columns[name].column.values for name in sorted(table.handed)}
+    return [n for n, x in columns.items() if not (pd.isna(x).any() or first_difference(x, values))]
+
+
+def _with_outcome_columns(reader: Reader, state: State) -> Reader:
+    """An outcome takes the ensemble's column, unless `data=` has its values under its own name."""
+    sources, containers = {}, reader.model.outcome_columns(state.outcomes)
+    for outcome in (o for o in state.outcomes if o.named):
+        container = containers[outcome.name]
+        equal = _columns_with(state.table.outcomes.rows.columns[outcome.name], state.table)
+        sources[container] = container if container in equal else outcome.column
+    return replace(reader, sources=sources)
+
+
+def _discounted_evidences(members: list[Member], settings: Settings, runner: Runner) -> np.ndarray:
+    """What each hypothesis has earned on the starting rows, and the error that forgetting adds."""
+    if settings.forgetting == 1:
+        return np.array([(member.posterior.log_score, 0.0) for member in members])
+    for member in members:
+        if reason := member.model.own_rows_reason:
+            raise NewhypError(
+                f"Hypothesis {member.name!r}: `forgetting` scores the rows one by one, and it "
+                f"takes only all of its own, because {reason} Or leave `forgetting` out."
+            )
+    jobs = {
+        member.name: partial(
+            forgetting.from_prior,
+            member.posterior,
+            settings.forgetting,
+            settings.tolerance,
+            settings.rng(0, Stream.FORGETTING),
+        )
+        for member in members
+    }
+    return np.array(runner.run("Forgetting", jobs))
+
+
+def _read_starting_table(prior: Any, weights: Any, names: list[str]) -> np.ndarray:
+    if prior is None and weights is None:
+        return np.zeros(len(names))
+    if isinstance(weights, pd.DataFrame) and "weight" in weights:
+        weights = weights["weight"]
+    what = "prior" if weights is None else "weights"
+    table = read_log_table(prior if weights is None else weights, names, what)
+    if table.min() == -np.inf:
+        hint = (
+            ""
+            if weights is None
+            else ' With `az.compare`, use method="BB-pseudo-BMA" and round_to="none".'
+        )
+        raise NewhypError(
+            f"`{what}` gives {names[table.argmin()]!r} zero, which Bayes' rule never lifts. "
+            f"Give it a positive number, or leave that hypothesis out.{hint}"
+        )
+    return table

@@ -1,0 +1,197 @@
+"""The ensemble's table: the rows seen, kept once, in order, with their index.
+
+It has the columns that a hypothesis reads or that the user handed over as `data=`, and no others.
+A column that starts late is absent before. Hypotheses share its memory where they take a column
+as it stands.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pymc_newhyp.data.batch import Batch, is_fresh
+from pymc_newhyp.data.columns import NUMERIC, first_difference
+from pymc_newhyp.data.rows import Column, Rows, Store
+from pymc_newhyp.errors import NewhypError
+
+
+class Span(NamedTuple):
+    """A column from row `first` on. `dtype` is pandas's, if it has categories or a time zone."""
+
+    first: int
+    column: Column
+    dtype: Any = None
+
+    @property
+    def stop(self) -> int:
+        return self.first + self.column.stop - self.column.start
+
+    def at(self, rows: np.ndarray) -> Any:
+        values = self.column.values[rows - self.first]
+        if isinstance(self.dtype, pd.DatetimeTZDtype):
+            return pd.DatetimeIndex(values, tz="UTC").tz_convert(self.dtype.tz).array
+        return values if self.dtype is None else pd.Categorical(values, dtype=self.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Immutable, and extended in time proportional to the batch.
+
+    Attributes
+    ----------
+    outcomes
+        Each row's outcomes as they were scored, which may be codes of a column of text.
+    handed
+        The columns of `data=`, which are kept whether or not a hypothesis reads them.
+    assumed
+        The columns that came out of a model, and that no table of the user's has shown yet.
+    """
+
+    outcomes: Store = field(default_factory=Store)
+    columns: Mapping[str, Span] = field(default_factory=dict)
+    index: Span | None = None
+    handed: frozenset[str] = frozenset()
+    assumed: frozenset[str] = frozenset()
+
+    @property
+    def count(self) -> int:
+        return self.outcomes.count
+
+    def extended(self, outcomes: Rows, batch: Batch, read: Mapping[str, str]) -> Table:
+        """With a batch's rows. `read` gives the batch's name for each column that a model read."""
+        kept = {name: name for name in sorted(self.handed) if name in batch} | dict(read)
+        columns, index = dict(self.columns), self.index
+        for name, source in kept.items():
+            if len(values := batch[source]) == outcomes.count:
+                columns[name] = _appended(columns.get(name), self.count, values)
+        if batch.index is not None and len(batch.index) == outcomes.count:
+            index = _appended(index, self.count, batch.index)
+        assumed = self.assumed.difference(kept)
+        return Table(self._with_outcomes(outcomes, columns), columns, index, self.handed, assumed)
+
+    def _with_outcomes(self, outcomes: Rows, columns: Mapping[str, Span]) -> Store:
+        like = {
+            name: span.column
+            for name, values in ({} if self.count else outcomes.columns).items()
+            for span in columns.values()
+            if np.array_equal(span.column.values, values)
+        }
+        return self.outcomes.extended(outcomes, like)
+
+    def filled(self, columns: Mapping[str, Any]) -> Table:
+        """With those `columns` out of a model, each for all the rows, that it lacks in part."""
+        new = {n: _appended(None, 0, x) for n, x in columns.items() if not self.covers(n, 0)}
+        return replace(
+            self, columns={**self.columns, **new}, assumed=self.assumed.union(new)
+        )._shared()
+
+    def with_data(self, data: Batch) -> Table:
+        """With the user's own table of all its rows, which must agree with what it has."""
+        if data.count != self.count:
+            raise NewhypError(
+                f"`data` has {data.count:,} rows, but must be the {self.count:,} that the ensemble "
+                "has seen or starts with. Drop the same rows from it as from the models."
+            )
+        index = self.index
+        if data.index is not None and index and (index.first, index.stop) == (0, self.count):
+            labels, own = pd.Index(as_stored(data.index)), pd.Index(index.column.values)
+            if (
+                labels.is_unique
+                and own.is_unique
+                and own.isin(labels).all()
+                and not is_fresh(data.index)
+            ):
+                data = Batch(data.take(labels.get_indexer(own).tolist()))
+        elif data.index is not None:
+            index = _appended(None, 0, data.index)
+        new = {n: self._column_of(data, n) for n in data.source if isinstance(n, str)}
+        columns, assumed = {**self.columns, **new}, self.assumed.difference(new)
+        return Table(self.outcomes, columns, index, self.handed.union(new), assumed)._shared()
+
+    def _column_of(self, data: Batch, name: str) -> Span:
+        given, old = data[name], self.columns.get(name)
+        if len(given) != self.count or isinstance(data.source, pd.DataFrame) and given.ndim > 1:
+            raise NewhypError(f"`data` must have one column {name!r}, with one entry for each row.")
+        new = _appended(None, 0, given)
+        if old is None or not self.count:
+            return new
+        known, part = old.column.values, new.column.values[old.first : old.stop]
+        if where := first_difference(part, known):
+            raise NewhypError(
+                f"`data` must be the rows seen, in their order, but its column {name!r} has {where}"
+                f"{f', counting from row {old.first}' * bool(old.first)}. If a starting model "
+                "holds that column transformed, start anew with `data=` and a `prepare`."
+            )
+        if (gaps := pd.isna(part)).any():
+            part[gaps] = known.reshape(part.shape)[gaps]
+        same = part.dtype == known.dtype and np.array_equal(new.column.values, known)
+        return new._replace(column=old.column) if same else new
+
+    def _shared(self) -> Table:
+        """With its outcomes in the memory of the columns that have them."""
+        return replace(self, outcomes=Table()._with_outcomes(self.outcomes.rows, self.columns))
+
+    def covers(self, name: str, first: int, stop: int | None = None) -> bool:
+        span, stop = self.columns.get(name), self.count if stop is None else stop
+        return span is not None and span.first <= first and span.stop >= stop
+
+    def batch(self, rows: np.ndarray) -> Batch:
+        """Some rows, with the columns that all of them have."""
+        first, stop = rows.min(initial=self.count), rows.max(initial=-1) + 1
+        columns = {n: x.at(rows) for n, x in self.columns.items() if self.covers(n, first, stop)}
+        flat = all(values.ndim == 1 for values in columns.values())
+        return Batch(pd.DataFrame(columns, range(len(rows))) if flat else columns)
+
+    def last_labels(self, count: int) -> np.ndarray:
+        """The index of the last rows. Rows that came inside a model are labelled by position."""
+        if self.index is None:
+            return np.arange(max(0, self.count - count), self.count)
+        return self.index.column.values[-count:] if self.index.stop == self.count else np.empty(0)
+
+
+def as_stored(values: Any) -> np.ndarray:
+    """A copy as numbers, dates or text, which is all that a file can hold without code."""
+    dtype = getattr(values, "dtype", None)
+    if isinstance(dtype, pd.DatetimeTZDtype):
+        values = pd.DatetimeIndex(values).tz_convert(None)
+    elif isinstance(dtype, pd.PeriodDtype):
+        values = pd.PeriodIndex(values).to_timestamp()
+    array = np.array(values.to_numpy() if hasattr(values, "to_numpy") else values)
+    if array.dtype.kind in "biufMm":
+        return array
+    missing = pd.isna(array)
+    if pd.api.types.infer_dtype(array.ravel()) in NUMERIC:
+        return np.where(missing, np.nan, array).astype(float)
+    return _as_text(array)
+
+
+def _as_text(values: np.ndarray) -> np.ndarray:
+    return np.where(pd.isna(values), np.array(None), np.frompyfunc(str, 1, 1)(values))
+
+
+def _appended(span: Span | None, first: int, given: Any) -> Span:
+    """A span with values from row `first` on. Rows that it has skipped are missing."""
+    values, dtype = as_stored(given), getattr(given, "dtype", None)
+    if isinstance(dtype, pd.CategoricalDtype):
+        dtype = pd.CategoricalDtype(pd.unique(as_stored(dtype.categories)), dtype.ordered)
+    elif not isinstance(dtype, pd.DatetimeTZDtype):
+        dtype = None
+    if span is None or span.stop == span.first or span.column.values.shape[1:] != values.shape[1:]:
+        return Span(first, Column.of(values), dtype)
+    column, kinds = span.column, {span.column.values.dtype.kind, values.dtype.kind}
+    if len(kinds) > 1 and not kinds <= set("biuf"):
+        column = column if column.values.dtype == object else Column.of(_as_text(column.values))
+        values, span = _as_text(values), span._replace(dtype=None)
+    if first > span.stop:
+        blank = {"O": None, "M": np.datetime64("NaT", "s"), "m": np.timedelta64("NaT", "s")}
+        shape = (first - span.stop, *values.shape[1:])
+        column = column.extended(np.full(shape, blank.get(values.dtype.kind, np.nan)))
+    if isinstance(span.dtype, pd.CategoricalDtype) and dtype != span.dtype:
+        levels = span.dtype.categories.append(pd.Index(values).dropna()).unique()
+        span = span._replace(dtype=pd.CategoricalDtype(levels, span.dtype.ordered))
+    return span._replace(column=column.extended(values))

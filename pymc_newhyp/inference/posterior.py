@@ -1,0 +1,263 @@
+"""What one hypothesis has learnt: a fit for each strength of its tilt, and its log score.
+
+A tilted prior is a mixture over strengths. Each strength is followed by a fit of its own, and the
+tilt's normaliser cancels in its score: `Z(tilt + rows) / Z(tilt)`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from pymc_newhyp.data.rows import Block, Rows, Store
+from pymc_newhyp.errors import ImpossibleData, NewhypError
+from pymc_newhyp.inference import engine
+from pymc_newhyp.inference.fit import Fit, log_mean_exp, resample, to_weights
+from pymc_newhyp.inference.proposals import from_moments
+from pymc_newhyp.inference.target import Target
+from pymc_newhyp.limits import allocate
+from pymc_newhyp.model.interface import Model
+
+# The share of the tolerance that a prior's normaliser may use up.
+NORMALISER_TOLERANCE = 0.6
+MINOR_STRENGTH = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Tilt:
+    """The mixture, by `shares`, of the priors `G * exp(strength * L)`, each normalised.
+
+    `L` is the log likelihood of `blocks`. `design_rows` and `left_out`, the share of the forecast
+    that lay outside the model's support or far out in a heavy tail, are for reports. `errors` has
+    the Monte Carlo error of each `strength * L`, as a standard deviation over its prior.
+    """
+
+    blocks: tuple[Block, ...] = ()
+    strengths: np.ndarray = field(default_factory=lambda: np.zeros(1))
+    shares: np.ndarray = field(default_factory=lambda: np.ones(1))
+    design_rows: int = 0
+    left_out: float = 0.0
+    errors: np.ndarray = field(default_factory=lambda: np.zeros(0))
+
+    def at(self, strength: float) -> list[Block]:
+        return [block.raised(strength) for block in self.blocks]
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """A hypothesis's prior, the rows it has taken in, and its fits.
+
+    Attributes
+    ----------
+    fits
+        One for each strength; None where the rows are impossible.
+    log_normalisers, normaliser_errors
+        The log integral of each strength's prior, and its standard error.
+    prior_fits
+        The fits of a tilted prior, before any row.
+    rows_unscored
+        The first rows, which made an improper prior proper, and count as part of it.
+    """
+
+    model: Model
+    tilt: Tilt
+    store: Store
+    fits: tuple[Fit | None, ...]
+    log_normalisers: np.ndarray
+    normaliser_errors: np.ndarray
+    prior_fits: tuple[Fit, ...] = ()
+    rows_unscored: int = 0
+
+    @property
+    def rows_scored(self) -> int:
+        return self.store.count - self.rows_unscored
+
+    def target(self, position: int) -> Target:
+        return Target(
+            self.model, [*self.tilt.at(self.tilt.strengths[position]), Block(self.store.rows)]
+        )
+
+    @cached_property
+    def _log_terms(self) -> np.ndarray:
+        evidences = np.array([fit.log_evidence if fit else -np.inf for fit in self.fits])
+        return np.log(self.tilt.shares) + evidences - self.log_normalisers
+
+    @cached_property
+    def log_score(self) -> float:
+        """The joint log predictive density of the rows scored."""
+        if not self.rows_scored:
+            return 0.0
+        return float(log_mean_exp(self._log_terms) + np.log(len(self.fits)))
+
+    @cached_property
+    def shares(self) -> np.ndarray:
+        """The probability of each strength."""
+        return to_weights(self._log_terms)
+
+    @cached_property
+    def fit_se(self) -> float:
+        """The log score's error for the tilt as it was drawn, which more work can lessen."""
+        if not self.rows_scored:
+            return 0.0
+        errors = [fit.error if fit else 0.0 for fit in self.fits]
+        return float(self.shares @ np.hypot(errors, self.normaliser_errors))
+
+    @cached_property
+    def tilt_se(self) -> float:
+        """The error of the tilt counts for as much as the rows have changed the prior."""
+        parts = zip(self.shares, self.tilt.errors, self.prior_fits, self.fits, strict=False)
+        return sum(
+            float(share * error * _change(prior, fit))
+            for share, error, prior, fit in parts
+            if fit and share * error > 1e-5
+        )
+
+    @property
+    def log_score_se(self) -> float:
+        return float(np.hypot(self.fit_se, self.tilt_se))
+
+    def half(self, which: int) -> Posterior:
+        """With half of the working draws."""
+        return replace(self, fits=tuple(fit and fit.half(which) for fit in self.fits))
+
+    def at_entry(self) -> Posterior:
+        """The tilted prior."""
+        return replace(self, store=Store(), fits=self.prior_fits)
+
+    def particles(self) -> tuple[np.ndarray, np.ndarray]:
+        """The working draws of all strengths that matter, and their weights."""
+        live = [
+            (fit, s) for fit, s in zip(self.fits, self.shares, strict=True) if fit and s > 1e-12
+        ]
+        return (
+            np.vstack([fit.points for fit, _ in live]),
+            np.concatenate([share * fit.weights for fit, share in live]),
+        )
+
+    def resampled(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Equally weighted draws that cost nothing, and may repeat."""
+        points, weights = self.particles()
+        return points[rng.permutation(resample(weights, count, rng))]
+
+    def draws(self, count: int, rng: np.random.Generator, runs: int = 1) -> np.ndarray:
+        """Equally weighted draws, made afresh, in independent `runs` that follow one another."""
+        points = allocate((count, self.model.prior.size), "The draws")
+        for run, own in zip(np.split(points, runs), rng.spawn(runs), strict=True):
+            strengths = own.permutation(resample(self.shares, len(run), own))
+            for position, fit in enumerate(self.fits):
+                chosen = strengths == position
+                if fit and chosen.any():
+                    target = self.target(position)
+                    run[chosen] = engine.posterior_draws(fit, target, int(chosen.sum()), own)
+        return points
+
+    def _tolerances(self, tolerance: float) -> np.ndarray:
+        """What each fit's error may be, for the log score's to be within `tolerance`."""
+        minor = self.shares < MINOR_STRENGTH
+        allowed = tolerance * (np.where(minor, 3, 0.9) if minor.any() else 1)
+        return np.sqrt(allowed**2 - self.normaliser_errors**2)
+
+
+def _change(prior: Fit, fit: Fit) -> float:
+    """How far a fit has moved and narrowed, in a typical direction, in its prior's units."""
+    normal = from_moments(prior.points, prior.weights)
+    white = np.linalg.solve(normal.factors[0], (fit.points - normal.means).T)
+    shift = white @ fit.weights
+    narrowing = (1 - np.square(white - shift[:, None]) @ fit.weights).clip(-1)
+    return float(np.sqrt(np.mean(shift**2 + narrowing**2)))
+
+
+def enter(model: Model, tilt: Tilt, tolerance: float, rng: np.random.Generator) -> Posterior:
+    """A hypothesis before its first row."""
+    if model.prior.improper:
+        raise NewhypError(
+            f"the prior of {model.prior.improper[0]!r} is improper, so the model has no "
+            "evidence. Give it a proper prior, or start the ensemble with `weights=`."
+        )
+    tolerance, reached = NORMALISER_TOLERANCE * tolerance, 0.0
+    fits: list[Fit] = []
+    for strength in tilt.strengths:
+        target = Target(model, tilt.at(strength))
+        if fits:
+            before, added = Target(model, tilt.at(reached)), tilt.at(strength - reached)
+            last = strength == tilt.strengths[-1]
+            fits.append(engine.advance(fits[-1], before, added, target, tolerance, rng, last)[0])
+        else:
+            fits.append(_fit_prior(target, tolerance, rng))
+        reached = strength
+    return _from_prior_fits(model, tilt, fits)
+
+
+def _fit_prior(target: Target, tolerance: float, rng: np.random.Generator) -> Fit:
+    try:
+        return engine.first_fit(target, tolerance, rng)
+    except NewhypError as error:
+        if target.model.prior.normalised:
+            raise
+        raise NewhypError(
+            "its prior could not be normalised, and may be improper. Give every variable a proper "
+            f"distribution, or start the ensemble with `weights=`. In the attempt, {error}"
+        ) from error
+
+
+def _from_prior_fits(model: Model, tilt: Tilt, fits: Sequence[Fit]) -> Posterior:
+    return Posterior(
+        model,
+        tilt,
+        Store(),
+        tuple(fits),
+        log_normalisers=np.array([fit.log_evidence for fit in fits]),
+        normaliser_errors=np.array([fit.error for fit in fits]),
+        prior_fits=tuple(fits) if tilt.blocks else (),
+    )
+
+
+def start(
+    model: Model,
+    rows: Rows,
+    hint: np.ndarray | None,
+    needs_evidence: bool,
+    tolerance: float,
+    rng: np.random.Generator,
+) -> Posterior:
+    """An untilted hypothesis, fitted to the rows it holds. The caller supplies the store."""
+    target = Target(model, [Block(rows)])
+    if not needs_evidence and rows.count and any(p.flat for p in model.prior.parameters):
+        fit = engine.first_fit(target, NORMALISER_TOLERANCE * tolerance, rng, hint)
+        return replace(_from_prior_fits(model, Tilt(), [fit]), rows_unscored=rows.count)
+    prior = enter(model, Tilt(), tolerance, rng)
+    if not rows.count:
+        return prior
+    try:
+        return replace(
+            prior, fits=(engine.first_fit(target, prior._tolerances(tolerance)[0], rng, hint),)
+        )
+    except ImpossibleData:
+        return replace(prior, fits=(None,))
+
+
+def learn(
+    old: Posterior, batch: Rows, store: Store, tolerance: float, rng: np.random.Generator
+) -> tuple[tuple[Fit | None, ...], float]:
+    """The fits after `batch`, which `store` ends with, and the error of the batch's log score."""
+    new, fits = replace(old, store=store), list(old.fits)
+    errors, leader = np.zeros(len(fits)), np.argmax(old.shares)
+    for position, allowed in enumerate(old._tolerances(tolerance)):
+        if fit := fits[position]:
+            before, after = old.target(position), new.target(position)
+            try:
+                fits[position], errors[position] = engine.advance(
+                    fit, before, [Block(batch)], after, allowed, rng, leading=position == leader
+                )
+            except ImpossibleData:
+                fits[position] = None
+    # A strength that this batch has made important needs more accuracy than it was given.
+    while (new := replace(new, fits=tuple(fits))).fit_se > tolerance:
+        for position, allowed in enumerate(new._tolerances(0.999 * tolerance)):
+            if fit := fits[position]:
+                fits[position] = engine.sharpen(fit, new.target(position), allowed, rng)
+    through_prior = np.abs(new.shares - old.shares) @ old.normaliser_errors
+    return new.fits, float(np.hypot(new.shares @ errors, through_prior))

@@ -1,0 +1,1 @@
+"""Models, behind one interface. Only this folder touches PyTensor graphs or Bambi."""

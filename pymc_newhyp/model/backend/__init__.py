@@ -1,0 +1,1 @@
+"""Run PyTensor graphs as NumPy calls, at many parameter values at once."""

@@ -1,0 +1,1 @@
+"""Translate a Bambi model into a PyMC model and a `prepare`."""
