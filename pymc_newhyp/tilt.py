@@ -195,12 +195,15 @@ def tilt_prior(model: Any, forecast: Forecast, *, strength: float = 1.0) -> pm.M
         raise NewhypError("`forecast` must come from `Ensemble.forecast` or `Forecast.from_draws`.")
     strengths, shares = np.array([check_number(strength, "strength", 0, MAX_STRENGTH)]), np.ones(1)
     reader = hypothesis.read(model)
-    read, design = reader.model, reader.model.held.only(reader.model.inputs)
-    if forecast.design is not None:
-        design = reader.inputs(Batch(forecast.design))
-    draws = _draws_by_column(read, forecast, design.count)
-    tilt = tilt_towards(read, design, draws, strengths, shares, np.random.default_rng(0))
-    return read.tilted(reader.pymc_model, tilt.blocks, strengths, np.zeros(1))
+    own = reader.model
+    design = (
+        own.held.only(own.inputs)
+        if forecast.design is None
+        else reader.inputs(Batch(forecast.design))
+    )
+    draws = _draws_by_column(own, forecast, design.count)
+    tilt = tilt_towards(own, design, draws, strengths, shares, np.random.default_rng(0))
+    return own.tilted(reader.pymc_model, tilt.blocks, strengths, np.zeros(1))
 
 
 def _draws_by_column(model: Model, forecast: Forecast, rows: int) -> dict[str, np.ndarray]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp
 
-from pymc_newhyp.algorithm import comparable, design
+from pymc_newhyp.algorithm import comparable, design, matching
 from pymc_newhyp.algorithm.start import check_names, fit_held_rows, read_models, ruled_out
 from pymc_newhyp.algorithm.state import Member, State
 from pymc_newhyp.data.batch import Batch
@@ -40,11 +40,9 @@ def add(
     reader, log_guess = _read_newcomer(state, name, model, guess)
     reader, first = _found_in_table(state, name, reader)
     _check_comparable(state, name, reader)
-    state, step, tolerance = (
-        _with_columns_of(state, reader, first),
-        state.step + 1,
-        state.settings.tolerance,
-    )
+    if first == 0 and reader.model.held.count >= state.table.count:
+        state = matching.with_columns_of(state, reader)
+    step, tolerance = state.step + 1, state.settings.tolerance
 
     # (b) Its weight, by Prop. 1.
     log_weights = extend_log_weights(state.log_weights, log_guess)
@@ -77,8 +75,8 @@ def replay(state: State, name: str, model: Any, guess: Any, runner: Runner) -> S
     _check_replayable(state, [state.members[i] for i in rivals])
     reader, log_guess = _read_newcomer(state, name, model, guess)
     _check_holds_rows_seen(state, name, reader)
-    reader = state.compared(reader)
-    state = _with_columns_of(state, reader, 0)
+    reader = matching.compared(state, reader)
+    state = matching.with_columns_of(state, reader)
     (fitted,) = fit_held_rows({name: reader}, state, runner)
 
     log_priors = np.array([state.members[i].log_prior for i in rivals])
@@ -100,7 +98,7 @@ def with_data(state: State, data: Any) -> State:
     """The state with the user's own table of the rows seen, which may have more columns."""
     state = replace(state, table=state.table.with_data(Batch(data)))
     members = [
-        m if m.origin == "added" else replace(m, reader=state.compared(m.reader))
+        m if m.origin == "added" else replace(m, reader=matching.compared(state, m.reader))
         for m in state.members
     ]
     return replace(state, members=tuple(members))
@@ -126,19 +124,12 @@ def _found_in_table(state: State, name: str, reader: Reader) -> tuple[Reader, in
         held = reader.model.outcomes_in(reader.model.held, state.outcomes)
         if (first := comparable.position(held, state.table.outcomes.rows)) is None:
             return reader, None
-        if not (compared := state.compared(reader, first)).mismatch:
+        if not (compared := matching.compared(state, reader, first)).mismatch:
             return compared, first
         # A few coin flips can equal those seen by chance, and then the inputs tell.
         if any(is_distinctive(x[: state.table.count]) for x in held.columns.values()):
             raise NewhypError(compared.mismatch)
         return reader, None
-
-
-def _with_columns_of(state: State, reader: Reader, first: int | None) -> State:
-    """A newcomer that holds all the rows seen fills in the columns that the table lacks."""
-    if first != 0 or reader.model.held.count < state.table.count:
-        return state
-    return replace(state, table=reader.fill(state.table, state.outcomes))
 
 
 def _check_comparable(state: State, name: str, reader: Reader) -> None:

@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 
 from pymc_newhyp import hypothesis
-from pymc_newhyp.algorithm import comparable, forgetting
+from pymc_newhyp.algorithm import comparable, forgetting, matching
 from pymc_newhyp.algorithm.state import Member, Settings, State
 from pymc_newhyp.data.batch import Batch
-from pymc_newhyp.data.columns import first_difference
 from pymc_newhyp.data.rows import Column, Store
 from pymc_newhyp.data.table import Table
 from pymc_newhyp.errors import ImpossibleData, NewhypError, about
@@ -73,7 +72,7 @@ def fit_held_rows(readers: Mapping[str, Reader], state: State, runner: Runner) -
         n: x for m in state.live for n, x in m.posterior.store.columns.items()
     }
     for reader, result in zip(readers.values(), runner.run("Fitting", jobs), strict=True):
-        own = reader.memory(state.table, state.outcomes)
+        own = matching.columns_to_share(state.table, reader, state.outcomes)
         store = Store().extended(
             reader.model.held, own | shared if reader.prepare else shared | own
         )
@@ -101,25 +100,18 @@ def start(
     given = _read_starting_table(prior, weights, list(readers))
     state = _with_table(readers, None if data is None else Batch(data), outcome, settings)
     for name, reader in readers.items():
-        readers[name] = reader = state.compared(_with_outcome_columns(reader, state))
+        reader = readers[name] = matching.compared(
+            state, matching.with_outcome_columns(state, reader)
+        )
         if reader.mismatch and not state.outcomes:
             # With no observed variable, any container may be the outcome.
             raise NewhypError(f"Hypothesis {name!r}: {reader.mismatch}")
-        state = replace(state, table=reader.fill(state.table, state.outcomes))
+        state = matching.with_columns_of(state, reader)
     fitted = fit_held_rows(readers, state, runner)
-    members = [
-        Member(
-            name,
-            reader,
-            result,
-            "start",
-            0,
-            np.nan,
-            log_prior,
-            ruled_out(result, "the starting rows"),
-        )
-        for (name, reader), result, log_prior in zip(readers.items(), fitted, given, strict=True)
-    ]
+    members = []
+    for (name, reader), result, log_prior in zip(readers.items(), fitted, given, strict=True):
+        reason = ruled_out(result, "the starting rows")
+        members.append(Member(name, reader, result, "start", 0, np.nan, log_prior, reason))
     if all(member.ruled_out for member in members):
         raise ImpossibleData(
             f"The starting rows are impossible under every hypothesis: {list(readers)}. "
@@ -144,7 +136,16 @@ def _with_table(
 ) -> State:
     """A state with the starting rows, and no member yet."""
     models = [reader.model for reader in readers.values()]
-    outcomes, names = max((model.outcomes for model in models), key=bool), _read_names(outcome)
+    outcomes = max((model.outcomes for model in models), key=bool)
+    names = (
+        []
+        if outcome is None
+        else list(outcome)
+        if pd.api.types.is_list_like(outcome)
+        else [outcome]
+    )
+    if not all(isinstance(name, str) for name in names):
+        raise NewhypError("`outcome` must be the name of a column, or a list of names.")
     if names and not outcomes:
         # Every likelihood is a Potential, so the names are those of containers.
         specs = models[0].columns
@@ -153,50 +154,10 @@ def _with_table(
     observed = comparable.common_outcomes(held, outcomes)
     table = Table(Store().extended(observed))
     table = table if data is None else table.with_data(data)
-    if names and len(names) != len(outcomes):
-        raise NewhypError(
-            f"`outcome` must name one column for each of {[o.name for o in outcomes]}."
-        )
-    if data is not None and (absent := [name for name in names if name not in data]):
-        raise NewhypError(f"`outcome` names {absent[0]!r}, but `data` has no such column.")
-    plain = any(reader.is_plain for reader in readers.values())
-    named = []
-    for position, each in enumerate(outcomes):
-        equal = _columns_with(observed.columns[each.name], table)
-        options = [name for name in equal if name in names] if names else equal
-        own = [name for name in (each.column, each.name) if name in (names or options)]
-        if not (names or own) and len(options) > 1 and plain:
-            raise NewhypError(
-                f"The columns {options} of `data` all have the values of {each.name!r}. Say which "
-                "is the outcome with `outcome=`."
-            )
-        column = [*own, *options[: len(options) == 1], *names[position : position + 1]][:1]
-        named.append(replace(each, column=column[0], named=True) if column else each)
-    return State(settings, tuple(named), (), np.empty(0), table)
-
-
-def _read_names(outcome: Any) -> list[str]:
-    names = (
-        list(outcome) if pd.api.types.is_list_like(outcome) else [outcome] * (outcome is not None)
+    needed = any(reader.is_plain for reader in readers.values())
+    return State(
+        settings, matching.name_outcomes(outcomes, names, table, needed), (), np.empty(0), table
     )
-    if not all(isinstance(name, str) for name in names):
-        raise NewhypError("`outcome` must be the name of a column, or a list of names.")
-    return names
-
-
-def _columns_with(values: np.ndarray, table: Table) -> list[str]:
-    columns = {name: table.columns[name].column.values for name in sorted(table.handed)}
-    return [n for n, x in columns.items() if not (pd.isna(x).any() or first_difference(x, values))]
-
-
-def _with_outcome_columns(reader: Reader, state: State) -> Reader:
-    """An outcome takes the ensemble's column, unless `data=` has its values under its own name."""
-    sources, containers = {}, reader.model.outcome_columns(state.outcomes)
-    for outcome in (o for o in state.outcomes if o.named):
-        container = containers[outcome.name]
-        equal = _columns_with(state.table.outcomes.rows.columns[outcome.name], state.table)
-        sources[container] = container if container in equal else outcome.column
-    return replace(reader, sources=sources)
 
 
 def _discounted_evidences(members: list[Member], settings: Settings, runner: Runner) -> np.ndarray:

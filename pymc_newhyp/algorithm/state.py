@@ -168,11 +168,6 @@ class State:
             self.table.outcomes.rows
         )
 
-    def compared(self, reader: Reader, first: int = 0) -> Reader:
-        """A hypothesis that holds the rows from `first` on, compared with the table."""
-        rows = np.arange(first, min(first + reader.model.held.count, self.table.count))
-        return reader.compared(self.table.batch(rows), self.outcomes, self.table.assumed)
-
     @property
     def history(self) -> pd.DataFrame:
         return pd.DataFrame({name: self.records.rows.columns[name] for name in HISTORY_COLUMNS})

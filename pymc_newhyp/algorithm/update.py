@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_newhyp.algorithm import comparable, forgetting
+from pymc_newhyp.algorithm import comparable, forgetting, matching
 from pymc_newhyp.algorithm.start import ruled_out
 from pymc_newhyp.algorithm.state import Member, Settings, State
 from pymc_newhyp.data.batch import Batch, is_fresh
@@ -60,16 +60,17 @@ def update(state: State, batch: Batch, allow_repeat: bool, runner: Runner) -> St
     fullest = rows[state.complete[0].name] if state.complete else outcomes
     if not allow_repeat:
         state.ledger.check(fullest, partial(_labels_again, state.table, batch))
-    read: dict[str, str] = {}
+    columns_read: dict[str, str] = {}
     for member in state.live:
         if member.model.factoring is not Factoring.INDEPENDENT and member.posterior.store.count:
             with about(member.name):
                 raise member.model.cannot_take_rows()
-        read |= member.reader.columns_read(batch, state.outcomes)
-    table = state.table.extended(outcomes, batch, read)
-    learnt = _learn(state, table, rows, runner)
+        columns_read |= member.reader.columns_read(batch, state.outcomes)
+    table = state.table.extended(outcomes, batch, columns_read)
+    learnt = _update_members(state, table, rows, runner)
     members = [learnt[m.name].member if m.name in learnt else m for m in state.members]
-    scores = np.array([learnt[n][1:] if n in learnt else [np.nan] * 3 for n in state.names])
+    results = np.array([learnt[n][1:] if n in learnt else [np.nan] * 3 for n in state.names])
+    scores, earned = results[:, :2], results[:, 2]
     if all(member.ruled_out for member in members):
         first = learnt[state.live[0].name].member
         raise ImpossibleData(
@@ -79,13 +80,11 @@ def update(state: State, batch: Batch, allow_repeat: bool, runner: Runner) -> St
     possible = np.array([not member.ruled_out for member in members])
     kept = state.settings.forgetting**outcomes.count
     log_weights = np.full(len(members), -np.inf)
-    log_weights[possible] = kept * state.log_weights[possible] + scores[possible, 2]
+    log_weights[possible] = kept * state.log_weights[possible] + earned[possible]
     # The ledger follows one member's columns, unless that is ruled out.
     follows = not any(learnt[m.name].member.ruled_out for m in state.complete[:1])
     ledger = state.ledger.extended(fullest) if follows else None
-    return state.after(
-        "update", members, log_weights, scores[:, :2], table=table, known_ledger=ledger
-    )
+    return state.after("update", members, log_weights, scores, table=table, known_ledger=ledger)
 
 
 def _labels_again(table: Table, batch: Batch) -> int:
@@ -103,13 +102,15 @@ class _Learnt(NamedTuple):
     earned: float
 
 
-def _learn(
+def _update_members(
     state: State, table: Table, batches: dict[str, Rows], runner: Runner
 ) -> dict[str, _Learnt]:
     stores = {}
     for member in state.live:
         store = member.posterior.store
-        like = None if store.count else member.reader.memory(table, state.outcomes)
+        like = (
+            None if store.count else matching.columns_to_share(table, member.reader, state.outcomes)
+        )
         stores[member.name] = store.extended(batches[member.name], like)
     jobs = {
         member.name: partial(

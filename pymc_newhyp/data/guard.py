@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from pymc_newhyp.data.batch import Batch
 from pymc_newhyp.data.columns import first_difference
 from pymc_newhyp.errors import NewhypError
 
@@ -44,13 +45,27 @@ def looks_rescaled(values: np.ndarray) -> bool:
     return numbers and any(map(rescaling, _by_column(values)))
 
 
+def check_constants(constants: Mapping[str, np.ndarray], batch: Batch) -> None:
+    """Refuse a column that a container of one number would ignore."""
+    for name, value in constants.items():
+        if name in batch and value.size == 1 and np.any(batch[name] != value.item()):
+            raise NewhypError(
+                f"its container {name!r} holds one value for all its rows, so it cannot take the "
+                "column of that name. Give it one value for each row, or rename it if it means "
+                "something else."
+            )
+
+
 def check_scale(
-    name: str, held: np.ndarray, passed: np.ndarray, new: np.ndarray, settled: bool
+    name: str, held: np.ndarray, passed: np.ndarray, count: int, new: np.ndarray
 ) -> None:
     """Refuse `new` values for a container that `looks_rescaled`, unless they are on its scale.
 
-    `passed` are the latest values that it has taken since it was built on `held`.
+    It was built on `held`, and has since taken `count` rows, whose values `passed` has if known.
     """
+    if not len(new) or pd.isna(new).any():
+        return
+    passed, settled = passed[-ENOUGH_PASSED:], count >= ENOUGH_PASSED
     later = _by_column(np.concatenate([passed.reshape(-1, *new.shape[1:]), new]))
     for own, since, values in zip(_by_column(held), later, _by_column(new), strict=True):
         if not (how := rescaling(own)) or np.isin(values, own).all():

@@ -173,6 +173,8 @@ class _Attempt:
             if chosen == Route.SEARCH:
                 search = f"; it searched for modes because {reason}"
                 situation = replace(situation, searched=True, multimodal=self._search().multimodal)
+            elif chosen == Route.IMPORTANCE and situation.peak and not self._peak:
+                situation = replace(situation, peak=False)
             elif fit := routes[chosen]():
                 fit = fit if chosen in (Route.EXACT, Route.PRIOR) else self._finished(fit)
                 drawn_by = fit.drawn_by or chosen
@@ -215,7 +217,7 @@ class _Attempt:
     def _by_importance(self) -> Fit | None:
         target, peak, old = self.target, self._peak, self.old
         proposal = importance.adapted(old, peak) if old else peak and importance.laplace(peak)
-        if not proposal or not (peak or target.size <= route.MAX_PEAKLESS_SIZE):
+        if not proposal:
             return None
         fit, trusted = importance.sample(
             target, proposal, peak, self.guides.landmarks, self.tolerance, self.rng

@@ -59,6 +59,8 @@ class Situation:
         Whether this is the likeliest of a hypothesis's fits. Only that searches as the rows grow.
     searched, multimodal
         Whether this fit has made a search, and whether the last search left several modes open.
+    peak
+        Whether it has a smooth peak, or none has been looked for.
     failed
         The routes that this fit has tried, and whose checks have rejected it.
     """
@@ -75,6 +77,7 @@ class Situation:
     leading: bool = True
     searched: bool = False
     multimodal: bool = False
+    peak: bool = True
     failed: tuple[Route, ...] = ()
 
 
@@ -93,10 +96,11 @@ def choose_route(now: Situation) -> tuple[Route, str]:
             return Route.SEARCH, "the batch surprised it"
         if now.multimodal:
             return Route.SEARCH, "new draws must weigh the modes again"
-    shape = "it may have several modes" if now.multimodal else "it has one mode"
-    reason = ", and ".join([shape, *(f"{route} failed its checks" for route in now.failed)])
+    shape = "it has one mode" if now.peak else "it has no smooth peak"
+    shape = "it may have several modes" if now.multimodal else shape
+    reason = ", and ".join([shape, *(f"{route} did not serve" for route in now.failed)])
     suitable = {
-        Route.IMPORTANCE: not now.multimodal,
+        Route.IMPORTANCE: not now.multimodal and (now.peak or now.size <= MAX_PEAKLESS_SIZE),
         Route.PER_MODE: now.multimodal and now.size > MAX_MIXTURE_SIZE,
         Route.MIXTURE: now.size <= FEW_PARAMETERS and not now.funnel,
         Route.MCMC: True,

@@ -23,7 +23,7 @@ def check(fit: Fit, target: Target) -> None:
     _check_edges(points, target, rng)
     if fit.chains:
         _check_noise(points[::16], target)
-    if target.model.row_program.has_failed and target.blocks:
+    if target.model.has_raised and target.blocks:
         _check_defined(points[::8], target)
 
 
@@ -62,7 +62,7 @@ def _check_defined(points: np.ndarray, target: Target) -> None:
     points = points if model.prior.discrete else mean + PUSH * (points - mean)
     for point in points[model.prior.log_density(points) > -np.inf]:
         try:
-            model.run(model.row_program, point[None], target.blocks[-1].rows)
+            model.raise_at(point, target.blocks[-1].rows)
         except EvaluationError as error:
             # A matrix that cannot be factorised is PyMC's way to say that a value is invalid.
             if not isinstance(error.__cause__, np.linalg.LinAlgError):

@@ -25,32 +25,22 @@ from pymc_newhyp.model.layout import Outcome
 from pymc_newhyp.parallel import one_thread
 from pymc_newhyp.streams import Stream
 
-# From the file's names to the code's. A field that is renamed changes only on the right.
-SETTINGS = {name: name for name in ("forgetting", "draws", "tolerance")}
-OUTCOME = {name: name for name in ("name", "column", "discrete", "named")}
-MEMBER = {
-    name: name
-    for name in (
-        "name",
-        "origin",
-        "entry_step",
-        "entry_weight",
-        "log_prior",
-        "ruled_out",
-        "baseline_se",
-    )
-}
-DRAWS = {"draws": "points"} | {
-    n: n for n in ("log_weights", "watched", "watch_gaps", "watch_margins")
-}
-DIAGNOSTICS = {
-    name: name for name in ("route", "reason", "drawn_by", "chains", "multimodal", "modes")
-}
-DIAGNOSTICS |= {
-    "base_se": "base_error",
-    "first_effective_size": "fresh_size",
-    "rows_at_search": "searched_at",
-}
+
+def _names(same: str, **others: str) -> dict[str, str]:
+    """From the file's names to the code's. A field that is renamed moves among the `others`."""
+    return {name: name for name in same.split()} | others
+
+
+SETTINGS = _names("forgetting draws tolerance")
+OUTCOME = _names("name column discrete named")
+MEMBER = _names("name origin entry_step entry_weight log_prior ruled_out baseline_se")
+DRAWS = _names("log_weights watched watch_gaps watch_margins", draws="points")
+DIAGNOSTICS = _names(
+    "route reason drawn_by chains multimodal modes",
+    base_se="base_error",
+    first_effective_size="fresh_size",
+    rows_at_search="searched_at",
+)
 COMPONENT = "strength", "share", "tilt_se", "log_normaliser", "log_normaliser_se"
 
 
@@ -71,17 +61,16 @@ def save(state: State, path: Any) -> None:
         for group, own in _hypothesis_records(state, position).items():
             records[group] += [{"hypothesis": position} | record for record in own]
     history = {name: Variable("entry", state.records.rows.columns[name]) for name in schema.HISTORY}
-    attrs = {
+    attrs = _record(settings, SETTINGS) | {
         "format": schema.FORMAT,
         "format_version": schema.VERSION,
-        **_record(settings, SETTINGS),
-    }
-    attrs |= {
         "written_by": f"pymc-newhyp {version('pymc-newhyp')}",
         "random_seed": str(settings.seed),
+        "weights_given": int(settings.weights_given),
+        "log_mean_prior": state.log_mean_prior,
+        "step": state.step,
+        "rows": state.table.count,
     }
-    attrs |= {"weights_given": int(settings.weights_given), "log_mean_prior": state.log_mean_prior}
-    attrs |= {"step": state.step, "rows": state.table.count}
     groups = {"table": table_group.pack(state.table), "history": history} | schema.pack(records)
     write_atomically(path, netcdf.encode(attrs, groups))
 
@@ -152,10 +141,8 @@ def _containers(table: Table, position: int, store: Store) -> list[dict[str, Any
 
 def load(path: Any, models: Any) -> State:
     attrs, records, groups = _contents(read_path(path))
-    names, given = (
-        [x["name"] for x in records["hypotheses"]],
-        models if isinstance(models, Mapping) else {},
-    )
+    names = [record["name"] for record in records["hypotheses"]]
+    given = models if isinstance(models, Mapping) else {}
     if missing := [name for name in names if name not in given]:
         raise NewhypError(
             f"`models` lacks {missing}. Models are code, so the file does not hold them. Pass a "

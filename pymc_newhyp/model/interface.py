@@ -28,8 +28,8 @@ from pymc_newhyp.model.pymc.tilted import with_tilt
 class Model(Density):
     """A model that has been read. It never changes, and is cut loose from the user's.
 
-    From `Density` it has `factoring`, `prior`, `hierarchy`, `pointwise`, `log_likelihood` and
-    `gradient`, which is all that inference uses.
+    What inference uses comes from `Density`: `factoring`, `prior`, `hierarchy`, `pointwise`,
+    `log_likelihood`, `gradient` and a few facts about the graph.
 
     Attributes
     ----------
@@ -217,7 +217,7 @@ class Model(Density):
         rows = rows.with_columns(whole or {})
         values = self.run_where_defined(self.row_program, self._probes, rows)
         if np.isnan(values).all():
-            self.run(self.row_program, self._probes[-1:], rows)
+            self.raise_at(self._probes[-1], rows)
         return values
 
     def _rows_are_independent(self, rows: Rows, fixed: Sequence[str] = ()) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -16,13 +15,14 @@ import pymc as pm
 from pymc_newhyp.data import guard, preparing
 from pymc_newhyp.data.batch import Batch, MissingColumn
 from pymc_newhyp.data.columns import first_difference, read_column
-from pymc_newhyp.data.rows import Column, Rows
-from pymc_newhyp.data.table import Table, as_stored
+from pymc_newhyp.data.rows import Rows
 from pymc_newhyp.errors import NewhypError, evaluating
 from pymc_newhyp.model.bambi.translation import Translation, translate
 from pymc_newhyp.model.interface import Model
 from pymc_newhyp.model.layout import Factoring, Outcome
 from pymc_newhyp.model.pymc.tilted import copy_model
+
+NOTHING_PREPARED = Batch({})
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,8 +96,6 @@ class Reader:
             return {name: self.formula.table[name] for name in self.formula.columns}
         return dict(self.model.held.only(self.model.containers).columns)
 
-    # Reading a batch
-
     def rows(
         self, batch: Batch, outcomes: Sequence[Outcome] = (), earlier: Rows | None = None
     ) -> Rows:
@@ -135,9 +133,9 @@ class Reader:
         self.model.check(rows := Rows(columns, rows.count))
         return rows
 
-    def unguarded(self, batch: Batch) -> Rows:
-        """What the containers would hold, for a fingerprint. These rows must reach no fit."""
-        return self._containers(batch, self.model.containers, ())[0]
+    def unguarded(self, batch: Batch, outcomes: Sequence[Outcome] = ()) -> Rows:
+        """What the containers would hold, for comparing. These rows must reach no fit."""
+        return self._containers(batch, self.model.containers, outcomes)[0]
 
     def _guarded(
         self, batch: Batch, names: Sequence[str], outcomes: Sequence[Outcome], earlier: Rows | None
@@ -148,25 +146,17 @@ class Reader:
         if self.prepare:
             made = rows.only(name for name in names if name in prepared)
             preparing.check_by_row(self._preparation(names), batch, made)
-        for name, value in self.model.constants.items():
-            for source in (x for x in (prepared, batch) if name in x and value.size == 1):
-                if np.any(source[name] != value.item()):
-                    raise NewhypError(
-                        f"its container {name!r} holds one value for all its rows, so it cannot "
-                        "take the column of that name. Give it one value for each row, or rename "
-                        "it if it means something else."
-                    )
-        held, taken = self.model.held.count, earlier or Rows({}, 0)
+        for source in (prepared, batch):
+            guard.check_constants(self.model.constants, source)
+        taken, held = earlier or Rows({}, 0), self.model.held.count
         for name, values in self._doubted.items():
             if self.formula and name in batch:
                 new = pd.to_numeric(np.asarray(batch[name]), errors="coerce")
             elif self.formula or name in prepared or (new := rows.columns.get(name)) is None:
                 continue
-            passed = taken.columns.get(name, new[:0])[held:][-guard.ENOUGH_PASSED :]
-            if len(new) and not pd.isna(new).any():
-                guard.check_scale(
-                    name, values, passed, new, taken.count - held >= guard.ENOUGH_PASSED
-                )
+            guard.check_scale(
+                name, values, taken.columns.get(name, new[:0])[held:], taken.count - held, new
+            )
         return rows
 
     @cached_property
@@ -195,7 +185,7 @@ class Reader:
         self, batch: Batch, names: Sequence[str], outcomes: Sequence[Outcome]
     ) -> tuple[Rows, Batch]:
         """The containers `names`, unguarded, and what was prepared for them."""
-        prepared, columns, fed = NOTHING, {}, dict[Any, str]()
+        prepared, columns, fed = NOTHING_PREPARED, {}, dict[Any, str]()
         if not self.is_plain:
             batch.check_aligned(batch.source if self.prepare else ())
             prepared = Batch(preparing.run(self._preparation(names), batch.take(slice(None))))
@@ -203,13 +193,13 @@ class Reader:
             if self.formula and name not in prepared:
                 column = self.formula.outcome_columns[0]
                 raise MissingColumn(f"the rows have no column {column!r}, its outcome. Add it.")
-            spec, labels = self.model.columns[name], self._labels.get(name, ())
-            found: Any = prepared.find(self._own_names(name))
-            source, found = (
-                (prepared, found) if found else (batch, self.find(batch, name, outcomes))
-            )
-            if isinstance(found, list):
-                source, found = Batch({name: batch.as_frame(found)[found]}), name
+            spec, labels = self.model.columns[name], self.matrix_labels.get(name, ())
+            source = prepared
+            if not (found := prepared.find(self._own_names(name))):
+                source, wanted = batch, self._find(batch, name, outcomes)
+                found = wanted if isinstance(wanted, str) else name
+                if isinstance(wanted, list):
+                    source = Batch({name: batch.as_frame(wanted)[wanted]})
             columns[name] = source.column(found, spec, labels)
             if (other := fed.setdefault(found, name)) != name and first_difference(
                 *self.model.held.only([name, other]).columns.values()
@@ -223,7 +213,7 @@ class Reader:
     def _own_names(self, container: str) -> list[str]:
         return [container, *(o.name for o in self.model.outcomes if o.column == container)]
 
-    def find(self, batch: Batch, container: str, outcomes: Sequence[Outcome]) -> str | list[str]:
+    def _find(self, batch: Batch, container: str, outcomes: Sequence[Outcome]) -> str | list[str]:
         """The batch's column, or columns, for a container."""
         known, names = self.sources.get(container), self._own_names(container)
         if isinstance(known, list) and container not in batch and all(n in batch for n in known):
@@ -243,7 +233,7 @@ class Reader:
         )
 
     @cached_property
-    def _labels(self) -> dict[str, tuple[Any, ...]]:
+    def matrix_labels(self) -> dict[str, tuple[Any, ...]]:
         """The labels of each matrix's columns: by its dims, or else any coords of that length."""
         model, found = self.model, {}
         for name, spec in model.columns.items():
@@ -259,15 +249,13 @@ class Reader:
             # What a function reads shows only by what it cannot do without.
             read = self._read_by_prepare
             if not (read and all(name in batch for name in read)):
-                read[:] = preparing.columns_read(
-                    lambda rows: self._containers(rows, self.model.containers, outcomes)[0], batch
-                )
+                read[:] = preparing.columns_read(lambda rows: self.unguarded(rows, outcomes), batch)
             return {name: name for name in read}
         if self.formula:
             return {name: name for name in self.formula.columns}
         names: dict[str, str] = {}
         for container, kept in self.kept_as(outcomes).items():
-            found = self.find(batch, container, outcomes)
+            found = self._find(batch, container, outcomes)
             names |= {n: n for n in found} if isinstance(found, list) else {kept: found}
         return names
 
@@ -277,68 +265,3 @@ class Reader:
         names = {own[o.name]: o.column for o in outcomes if o.named}
         names |= {name: x for name, x in self.sources.items() if isinstance(x, str)}
         return {name: names.get(name, name) for name in self.model.containers}
-
-    # The table
-
-    def fill(self, table: Table, outcomes: Sequence[Outcome]) -> Table:
-        """The table, with those of the columns that it was built on which the table lacks."""
-        kept, columns = self.kept_as(outcomes), {} if self.mismatch else self.built_on
-        return table.filled(
-            {
-                kept.get(name, name): getattr(values, "iloc", values)[: table.count]
-                for name, values in columns.items()
-                if not isinstance(self.sources.get(name), list)
-            }
-        )
-
-    def memory(self, table: Table, outcomes: Sequence[Outcome]) -> dict[str, Column]:
-        """For each container, the table's column that is likely to have the same values."""
-        shared = {
-            c: table.outcomes.columns[o] for o, c in self.model.outcome_columns(outcomes).items()
-        }
-        kept = self.kept_as(outcomes).items()
-        return {name: table.columns[x].column for name, x in kept if x in table.columns} | shared
-
-    def compared(
-        self, known: Batch, outcomes: Sequence[Outcome], assumed: Collection[str] = ()
-    ) -> Reader:
-        """With what `known`, the table's version of the first rows that it holds, shows about it.
-
-        The `assumed` columns came out of other models, so they can only show a mismatch.
-        """
-        part, sources = slice(known.count), dict(self.sources)
-        pairs: dict[str, tuple[Any, Any, Any]] = {}
-        if self.formula and not self.prepare:
-            held = {name: as_stored(x)[part] for name, x in self.built_on.items() if name in known}
-            pairs = {name: (name, x, as_stored(known[name])) for name, x in held.items()}
-        for name in () if self.formula else self.model.containers:
-            labels = [list(x) for x in self._labels.get(name, ()) if all(n in known for n in x)]
-            if name not in known and len(labels) == 1 and set(labels[0]).isdisjoint(assumed):
-                sources[name] = labels[0]
-            elif not self.prepare and (column := known.find([self.kept_as(outcomes)[name]])):
-                pairs[name] = column, self.model.held.columns[name][part], as_stored(known[column])
-                if column != name and column not in assumed:
-                    sources[name] = column
-        reader = replace(self, sources=sources)
-        if self.prepare or any(isinstance(x, list) for x in sources.values()):
-            # The table may lack a column that it needs, or have a gap in one.
-            with suppress(NewhypError):
-                made, _ = reader._containers(known, self.model.containers, outcomes)
-                held_rows = self.model.held.take(part).columns
-                pairs = {n: (n, held_rows[n], x) for n, x in made.columns.items()} | pairs
-        for name, (column, own, theirs) in pairs.items():
-            if where := first_difference(own, theirs):
-                other = "what its `prepare` makes of the table" if self.prepare else "the table"
-                other = "another hypothesis" if column in assumed else other
-                return replace(
-                    reader,
-                    mismatch=f"its {name!r} holds other values than {other} has for the same rows: "
-                    f"{where}. If it was centred, rescaled or recoded before the model was built, "
-                    "do that in `Hypothesis(model, prepare=...)`. If it means something else, "
-                    "rename it.",
-                )
-        shown = {name for name, (column, _, _) in pairs.items() if column not in assumed}
-        return replace(reader, confirmed=self.confirmed | shown)
-
-
-NOTHING = Batch({})

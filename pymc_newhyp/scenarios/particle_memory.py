@@ -24,7 +24,7 @@ RADII = np.array([1.0, 3.0, 9.0, 27.0, 81.0])
 JUDGES_PER_RADIUS = 32
 FAR_PROBES = 48
 FAR_DEGREE = 5
-SCOUTS = 256
+WATCHED = 256
 # The most, in its own standard deviations, that the posterior may be off.
 MAX_ERROR = 0.25
 HUGE = 1e100
@@ -87,26 +87,26 @@ class Memory:
     ----------
     probes, judges
         Spread around the posterior at the last refill: to fit the past, and to judge the fit.
-    scouts
+    watched
         Draws of the prior that stay for good, and notice a mode that rises far away.
     """
 
     probes: Scored
     judges: Scored
-    scouts: Scored
+    watched: Scored
     misfits: tuple[Misfit, ...] = ()
 
     @staticmethod
     def start(target: Target, draws: np.ndarray, rng: np.random.Generator) -> Memory:
-        scouts = Scored.by(target, target.model.prior.draw(SCOUTS, rng))
-        return Memory(*_spread_around(target, draws, rng), scouts)
+        watched = Scored.by(target, target.model.prior.draw(WATCHED, rng))
+        return Memory(*_spread_around(target, draws, rng), watched)
 
     def moved(self, target: Target, draws: np.ndarray, rng: np.random.Generator) -> Memory:
         """With probes and judges around `draws` of `target`, which stands for all rows so far."""
-        return Memory(*_spread_around(target, draws, rng), self.scouts, self.misfits)
+        return Memory(*_spread_around(target, draws, rng), self.watched, self.misfits)
 
     def after(self, batch: Target) -> Memory:
-        noted = (x.after(batch) for x in (self.probes, self.judges, self.scouts))
+        noted = (x.after(batch) for x in (self.probes, self.judges, self.watched))
         return Memory(next(noted), next(noted), next(noted), self.misfits)
 
     def recall(
@@ -129,7 +129,7 @@ class Memory:
         return past, constant, Misfit(typical, cloud.means[0], np.linalg.inv(cloud.factors[0]))
 
     def with_misfit(self, misfit: Misfit, constant: float) -> Memory:
-        return replace(self, scouts=self.scouts.plus(-constant), misfits=(*self.misfits, misfit))
+        return replace(self, watched=self.watched.plus(-constant), misfits=(*self.misfits, misfit))
 
     def error(self, points: np.ndarray, weights: np.ndarray) -> float:
         """About how far, in its own sds, the refills have put the posterior off."""
@@ -145,7 +145,7 @@ class Memory:
                 "the model on more rows, and shuffle them if they are sorted."
             )
         margin = 2 + model.prior.size
-        if self.scouts.heights(model).max() > particles.heights(model).max() + margin:
+        if self.watched.heights(model).max() > particles.heights(model).max() + margin:
             raise NewhypError(
                 f"the rows now favour parameter values far from every particle. {USE_ENSEMBLE}"
             )

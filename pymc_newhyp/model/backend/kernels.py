@@ -27,6 +27,7 @@ from pytensor.tensor.utils import import_func_from_string
 
 from pymc_newhyp.model.backend.batched import Kernel, over_draws
 from pymc_newhyp.model.backend.graphs import rebuild
+from pymc_newhyp.model.backend.private import core_node
 
 SHORT_AXIS = 8
 # Its module differs between the versions of PyTensor that we support.
@@ -228,7 +229,7 @@ def _reduction(op: CAReduce, node: Apply) -> Kernel:
 
 @kernel.register(Blockwise)
 def _blockwise(op: Blockwise, node: Apply) -> Kernel:
-    core = kernel(op.core_op, op._create_dummy_core_node(node.inputs))
+    core = kernel(op.core_op, core_node(op, node.inputs))
     if not op.batch_ndim(node):
         return core
     if isinstance(op.core_op, Dot) and op.batch_ndim(node) > 1:

@@ -5,6 +5,11 @@ from typing import Any
 from pytensor.graph import Variable
 
 
+def core_node(op: Any, inputs: Any, **options: Any) -> Any:
+    """The node that a Blockwise applies to each entry of a batch."""
+    return op._create_dummy_core_node(inputs, **options)
+
+
 def default_transform(variable: Variable) -> Any:
     from pymc.distributions.transforms import _default_transform
 

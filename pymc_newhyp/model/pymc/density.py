@@ -80,6 +80,15 @@ class Density:
         graph = component_log_densities(self.structure)
         return None if graph is None else self.program(stabilise([graph]))
 
+    @property
+    def has_raised(self) -> bool:
+        """Whether its graph has raised at some point, where the density then counted as zero."""
+        return self.row_program.has_failed
+
+    def raise_at(self, point: np.ndarray, rows: Rows) -> None:
+        """Let out the graph's error at one point, if it has one."""
+        self.run(self.row_program, point[None], rows)
+
     def pointwise(self, points: np.ndarray, rows: Rows, where: Any = None) -> np.ndarray:
         """The log likelihood of each row, or of those `where`, of shape (draws, rows)."""
         if where is not None:
