@@ -115,7 +115,7 @@ class Ensemble:
             Take the rows even if they look like rows already seen.
         """
         with self._turn:
-            self._state = update.update(self._state, Batch(batch), allow_repeat, self._runner)
+            self._state = update.update(self._state, self._batch(batch), allow_repeat, self._runner)
         return self
 
     def add(
@@ -163,12 +163,11 @@ class Ensemble:
             )
         with self._turn:
             state, runner = self._state, self._runner
-            state = state if data is None else add.with_data(state, data)
             if replay:
-                new = add.replay(state, name, model, guess, runner)
+                new = add.replay(state, name, model, data, guess, runner)
             else:
                 with one_thread(), runner.progress("Adding"):
-                    new = add.add(state, name, model, design, strength, self_forecast, guess)
+                    new = add.add(state, name, model, data, design, strength, self_forecast, guess)
             self._state = new
         return self
 
@@ -225,7 +224,7 @@ class Ensemble:
         """The weighted mixture's forecast at the rows of `design`, for `tilt_prior`."""
         state = self._state
         rng = state.settings.rng(state.step, Stream.FORECAST)
-        draws = predict.predictive_draws(state, Batch(design), state.settings.draws, rng)
+        draws = predict.predictive_draws(state, self._batch(design), state.settings.draws, rng)
         return Forecast(draws, copy.deepcopy(design), state.outcomes)
 
     def predict(
@@ -243,7 +242,7 @@ class Ensemble:
             `posterior_predictive`, with dims (chain, draw, row), and `observed_data` if `rows` has
             every outcome. A DataFrame's index labels the rows.
         """
-        state, batch = self._state, Batch(rows)
+        state, batch = self._state, self._batch(rows)
         count = state.settings.draws if draws is None else check_count(draws, "draws", 1, MAX_DRAWS)
         rng = state.settings.rng(state.step, Stream.PREDICT)
         if random_seed is not None:
@@ -255,7 +254,7 @@ class Ensemble:
     def score(self, rows: Data) -> np.ndarray:
         """The log predictive density of each row under the weighted mixture. Changes nothing."""
         with one_thread():
-            return predict.score(self._state, Batch(rows))
+            return predict.score(self._state, self._batch(rows))
 
     def surprise(self, batch: Data) -> float:
         """The chance of a batch that scores this badly, if one of the hypotheses is true.
@@ -264,7 +263,7 @@ class Ensemble:
         all of them are bad. It is a Monte Carlo p-value, never below one over its replicates.
         """
         with one_thread():
-            return surprise(self._state, Batch(batch))
+            return surprise(self._state, self._batch(batch))
 
     def summary(self) -> pd.DataFrame:
         """Each weight with its Monte Carlo error, where it came from, and the rows behind it."""
@@ -303,6 +302,9 @@ class Ensemble:
         ensemble._runner, ensemble._turn = Runner(executor, progressbar), Turn()
         ensemble._state = storage.load(path, models)
         return ensemble
+
+    def _batch(self, rows: Data) -> Batch:
+        return Batch(rows, self._state.table.levels)
 
     def __repr__(self) -> str:
         return tables.as_text(self._state)

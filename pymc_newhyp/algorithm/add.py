@@ -26,6 +26,7 @@ def add(
     state: State,
     name: str,
     model: Any,
+    data: Any,
     given_design: Any,
     strength: Any,
     self_forecast: Any,
@@ -38,7 +39,8 @@ def add(
         )
     strengths, shares = strength_mixture(strength, state.table.count)
     reader, log_guess = _read_newcomer(state, name, model, guess)
-    reader, first = _found_in_table(state, name, reader)
+    state, data = _with_data(state, data)
+    reader, first = _found_in_table(state, name, reader, data)
     _check_comparable(state, name, reader)
     if first == 0 and reader.model.held.count >= state.table.count:
         state = matching.with_columns_of(state, reader)
@@ -69,13 +71,14 @@ def add(
     return state.after("add", [*state.members, member], log_weights)
 
 
-def replay(state: State, name: str, model: Any, guess: Any, runner: Runner) -> State:
+def replay(state: State, name: str, model: Any, data: Any, guess: Any, runner: Runner) -> State:
     """The state with a hypothesis that is fitted and weighed as if it had always been there."""
     rivals = [i for i, member in enumerate(state.members) if member.origin != "added"]
     _check_replayable(state, [state.members[i] for i in rivals])
     reader, log_guess = _read_newcomer(state, name, model, guess)
     _check_holds_rows_seen(state, name, reader)
-    reader = matching.compared(state, reader)
+    state, data = _with_data(state, data)
+    reader = matching.compared(state, reader, data)
     state = matching.with_columns_of(state, reader)
     (fitted,) = fit_held_rows({name: reader}, state, runner)
 
@@ -94,14 +97,21 @@ def replay(state: State, name: str, model: Any, guess: Any, runner: Runner) -> S
     return state.after("add", [*state.members, member], log_weights, scores)
 
 
-def with_data(state: State, data: Any) -> State:
-    """The state with the user's own table of the rows seen, which may have more columns."""
-    state = replace(state, table=state.table.with_data(Batch(data)))
-    members = [
-        m if m.origin == "added" else replace(m, reader=matching.compared(state, m.reader))
-        for m in state.members
-    ]
-    return replace(state, members=tuple(members))
+def _with_data(state: State, given: Any) -> tuple[State, Batch | None]:
+    """The state with the user's own table of the rows seen, and that table in their order."""
+    if given is None:
+        return state, None
+    data, members = state.table.in_order(Batch(given)), list(state.members)
+    state = replace(state, table=state.table.with_data(data))
+    for position, member in enumerate(members):
+        if member.origin != "added" and not member.reader.mismatch:
+            if (reader := matching.compared(state, member.reader, data)).mismatch:
+                raise NewhypError(
+                    f"`data` must be the rows seen, in their order, but it does not agree with "
+                    f"hypothesis {member.name!r}: {reader.mismatch}"
+                )
+            members[position] = replace(member, reader=reader)
+    return replace(state, members=tuple(members)), data
 
 
 def _read_newcomer(state: State, name: str, model: Any, guess: Any) -> tuple[Reader, np.ndarray]:
@@ -118,13 +128,15 @@ def _read_newcomer(state: State, name: str, model: Any, guess: Any) -> tuple[Rea
     return replace(reader, sources=sources), log_guess
 
 
-def _found_in_table(state: State, name: str, reader: Reader) -> tuple[Reader, int | None]:
+def _found_in_table(
+    state: State, name: str, reader: Reader, data: Batch | None
+) -> tuple[Reader, int | None]:
     """If it holds rows of the table, it compared with those, and the first of them."""
     with about(name):
         held = reader.model.outcomes_in(reader.model.held, state.outcomes)
         if (first := comparable.position(held, state.table.outcomes.rows)) is None:
             return reader, None
-        if not (compared := matching.compared(state, reader, first)).mismatch:
+        if not (compared := matching.compared(state, reader, data, first)).mismatch:
             return compared, first
         # A few coin flips can equal those seen by chance, and then the inputs tell.
         if any(is_distinctive(x[: state.table.count]) for x in held.columns.values()):

@@ -42,7 +42,7 @@ def choose(state: State, name: str, reader: Reader, first: int | None, given: ob
     models = [reader.model, *(member.model for member in state.live)]
     independent = all(model.factoring is Factoring.INDEPENDENT for model in models)
     if given is not None:
-        batch = Batch(given)
+        batch = Batch(given, state.table.levels)
         with about(name):
             own = reader.inputs(batch)
         design = Design({name: own} | {member.name: member.inputs(batch) for member in state.live})
@@ -132,6 +132,9 @@ def _from_table(state: State, reader: Reader, where: np.ndarray) -> Rows:
                 return rows
             if not reader.formula:
                 return reader.as_prepared(rows)
+    if reader.prepare:
+        # It may read what the table does not keep as it was, such as lists or the columns' order.
+        raise MissingColumn("its `prepare` has not seen those rows.")
     return reader.inputs(state.table.batch(where))
 
 

@@ -1,7 +1,6 @@
 """Match the rows that hypotheses hold with the ensemble's table."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_newhyp.algorithm.state import State
+from pymc_newhyp.data.batch import Batch
 from pymc_newhyp.data.columns import first_difference
 from pymc_newhyp.data.rows import Column
 from pymc_newhyp.data.table import Table, as_stored
@@ -59,10 +59,11 @@ def with_outcome_columns(state: State, reader: Reader) -> Reader:
     return replace(reader, sources=sources)
 
 
-def compared(state: State, reader: Reader, first: int = 0) -> Reader:
+def compared(state: State, reader: Reader, data: Batch | None, first: int = 0) -> Reader:
     """A hypothesis that holds the table's rows from `first` on, with what those show about it.
 
-    Columns that came out of other models can show a mismatch, and confirm nothing.
+    Columns that came out of other models can show a mismatch, and confirm nothing. A `prepare` may
+    read anything of a table, so it is run only on the user's own `data`, and never on our copy.
     """
     model, table, sources = reader.model, state.table, dict(reader.sources)
     known = table.batch(np.arange(first, min(first + model.held.count, table.count)))
@@ -78,11 +79,16 @@ def compared(state: State, reader: Reader, first: int = 0) -> Reader:
             pairs[name] = column, as_stored(values)[part], as_stored(known[column])
             sources |= {name: column} if column != name and column in table.handed else {}
     reader = replace(reader, sources=sources)
-    if reader.prepare or any(isinstance(x, list) for x in sources.values()):
-        # The table may lack a column that it needs, or have a gap in one.
-        with suppress(NewhypError):
+    made: Mapping[str, np.ndarray] = {}
+    if reader.prepare and data is not None:
+        known = Batch(data.take(slice(first, first + known.count)))
+    if data is not None if reader.prepare else any(isinstance(x, list) for x in sources.values()):
+        try:
             made = reader.unguarded(known, state.outcomes).columns
-            pairs = {n: (n, model.held.columns[n][part], x) for n, x in made.items()} | pairs
+        except NewhypError:
+            # It may need a column that only later batches have, or that has gaps.
+            made = {}
+    pairs = {name: (name, model.held.columns[name][part], x) for name, x in made.items()} | pairs
     for name, (column, own, theirs) in pairs.items():
         if where := first_difference(own, theirs):
             other = "another hypothesis" if column in table.assumed else "the table"
@@ -106,6 +112,27 @@ def with_columns_of(state: State, reader: Reader) -> State:
         if not (reader.mismatch or isinstance(reader.sources.get(name), list))
     }
     return replace(state, table=table.filled(columns))
+
+
+def rematched(state: State) -> State:
+    """After a removal: the columns that came out of models, anew from those that are left."""
+    if not (assumed := state.table.assumed):
+        return state
+    columns = {name: x for name, x in state.table.columns.items() if name not in assumed}
+    state = replace(state, table=replace(state.table, columns=columns, assumed=frozenset()))
+    members = list(state.members)
+    for position, member in enumerate(members):
+        if (
+            member.origin != "added"
+            and member.model.held.count == state.table.count
+            and not member.reader.prepare
+        ):
+            reader = compared(state, replace(member.reader, mismatch=""), None)
+            members[position], state = (
+                replace(member, reader=reader),
+                with_columns_of(state, reader),
+            )
+    return replace(state, members=tuple(members))
 
 
 def columns_to_share(

@@ -98,10 +98,11 @@ def start(
         raise NewhypError("Give `prior`, which the evidence then updates, or `weights`, not both.")
     readers = read_models(models)
     given = _read_starting_table(prior, weights, list(readers))
-    state = _with_table(readers, None if data is None else Batch(data), outcome, settings)
+    data = None if data is None else Batch(data)
+    state = _with_table(readers, data, outcome, settings)
     for name, reader in readers.items():
         reader = readers[name] = matching.compared(
-            state, matching.with_outcome_columns(state, reader)
+            state, matching.with_outcome_columns(state, reader), data
         )
         if reader.mismatch and not state.outcomes:
             # With no observed variable, any container may be the outcome.
@@ -153,7 +154,7 @@ def _with_table(
     held = {name: (reader.model, reader.model.held) for name, reader in readers.items()}
     observed = comparable.common_outcomes(held, outcomes)
     table = Table(Store().extended(observed))
-    table = table if data is None else table.with_data(data)
+    table = table if data is None else table.with_data(table.in_order(data))
     needed = any(reader.is_plain for reader in readers.values())
     return State(
         settings, matching.name_outcomes(outcomes, names, table, needed), (), np.empty(0), table

@@ -159,4 +159,4 @@ def drop(state: State, names: Sequence[str], event: str) -> State:
         )
     kept = [name not in names for name in state.names]
     members = [member for member in state.members if member.name not in names]
-    return state.after(event, members, state.log_weights[kept])
+    return matching.rematched(state.after(event, members, state.log_weights[kept]))

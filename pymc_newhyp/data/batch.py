@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import narwhals as nw
@@ -25,10 +26,13 @@ class Batch:
     ----------
     index
         The rows' labels, if they have any.
+    known_levels
+        The levels that each categorical column has had in earlier rows.
     """
 
-    def __init__(self, source: Any) -> None:
-        self._converted: dict[Any, np.ndarray] = {}
+    def __init__(self, source: Any, known_levels: Mapping[str, pd.Index] | None = None) -> None:
+        self.known_levels = known_levels or {}
+        self._read: dict[Any, Any] = {}
         self._unaligned: list[str] = []
         if isinstance(source, pd.Series | Mapping):
             # A Series is one row. Lists become arrays, on which `prepare` can do arithmetic.
@@ -63,11 +67,19 @@ class Batch:
         return max(map(len, self.source.values()), default=0)
 
     def __contains__(self, name: Any) -> bool:
-        return name in self.source
+        return name in self._names
+
+    @cached_property
+    def _names(self) -> frozenset[Any]:
+        return frozenset(
+            self.source.columns.tolist() if isinstance(self.source, pd.DataFrame) else self.source
+        )
 
     def __getitem__(self, name: str) -> Any:
-        self.check_aligned([name])
-        return self.source[name]
+        if name not in self._read:
+            self.check_aligned([name])
+            self._read[name] = self.source[name]
+        return self._read[name]
 
     def check_aligned(self, names: Iterable[str]) -> None:
         if strays := [name for name in self._unaligned if name in names]:
@@ -100,8 +112,10 @@ class Batch:
 
     def find(self, names: Iterable[str]) -> str | None:
         """The first of `names` that is a column, with or without a nested model's prefix."""
-        forms = (form for name in names for form in (name, name.rpartition("::")[2]))
-        return next((form for form in forms if form in self.source), None)
+        for name in names:
+            if name in self or (name := name.rpartition("::")[2]) in self:
+                return name
+        return None
 
     def is_blank(self, name: str) -> bool:
         """Whether a column has missing values."""
@@ -109,14 +123,14 @@ class Batch:
 
     def column(self, name: str, spec: ColumnType, labels: Sequence[Sequence] = ()) -> np.ndarray:
         """A column's numbers. A matrix's own columns go in the order of `labels` that fit them."""
-        if (key := (name, spec, labels)) not in self._converted:
+        if (key := (name, spec, labels)) not in self._read:
             values = self[name]
             if isinstance(self.source, pd.DataFrame) and values.ndim > 1 and not spec.row_shape:
                 raise NewhypError(f"the rows have two columns named {name!r}. Drop one.")
             if isinstance(values, pd.DataFrame) and spec.row_shape:
                 values = _in_order(name, values, labels)
-            self._converted[key] = read_column(name, values, spec, self.index)
-        return self._converted[key]
+            self._read[key] = read_column(name, values, spec, self.index)
+        return self._read[key]
 
     def as_rows(self, columns: Mapping[str, np.ndarray]) -> Rows:
         """Columns that were read from it, as rows, if they are equally long."""
@@ -140,8 +154,8 @@ def _as_pandas(source: Any) -> pd.DataFrame:
     except TypeError:
         raise NewhypError(
             "Rows must be a DataFrame of pandas, Polars or Arrow, or a mapping of arrays, not a "
-            f"{type(source).__name__}. Collect a lazy table first. For one column, pass "
-            "{'name': values}."
+            f"{type(source).__name__}. Collect a lazy table, and make Arrow's batches a Table. For "
+            "one column, pass {'name': values}."
         ) from None
     # Column by column, as Polars needs PyArrow to make a whole pandas table.
     arrays = {column.name: column.to_numpy() for column in frame.iter_columns()}

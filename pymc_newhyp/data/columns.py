@@ -30,13 +30,12 @@ def read_column(
         if bad.any():
             where = tuple(np.argwhere(bad)[0])
             label = "" if labels is None else f" (index {labels[where[0]]})"
-            value = shown[where]
-            text = repr(str(value)) if isinstance(value, str) else str(value)
+            text = _shown(shown[where])
             raise NewhypError(f"column {name!r} has {text} in row {where[0]}{label}. {fix}")
 
     if isinstance(values, np.ma.MaskedArray):
         values = np.ma.filled(values.astype(float), np.nan)
-    raw = np.atleast_1d(np.asarray(values))
+    raw = np.atleast_1d(values.to_numpy() if isinstance(values, pd.Series) else values)
     if raw.dtype == object and raw.ndim == 1 and spec.row_shape and len(raw):
         raw = np.array(raw.tolist(), dtype=object)
     if {raw.shape[1:], spec.row_shape} == {(), (1,)} or raw.shape == (0,):
@@ -79,4 +78,10 @@ def first_difference(first: np.ndarray, second: np.ndarray) -> str:
     numbers = first.dtype.kind in "biuf" and second.dtype.kind in "biuf"
     same = np.isclose(first, second, rtol=2e-7, atol=0) if numbers else first == second
     rows = np.argwhere(~(same | pd.isna(first) | pd.isna(second)))[:1, 0]
-    return "".join(f"{first[row]} against {second[row]} in row {row}" for row in rows)
+    return "".join(
+        f"{_shown(first[row])} against {_shown(second[row])} in row {row}" for row in rows
+    )
+
+
+def _shown(value: Any) -> str:
+    return repr(str(value)) if isinstance(value, str) else str(value)

@@ -18,7 +18,7 @@ from pymc_newhyp.errors import NewhypError
 # Rows that have passed, after which a column may drift.
 ENOUGH_PASSED = 100
 # The chance of refusing rows like the first ones, for each column and batch until then.
-FALSE_ALARM = 5e-4
+FALSE_ALARM = 1e-4
 # A multiple of the largest value so far.
 FAR_OFF = 5.0
 ROUNDING = 1e-7
@@ -89,7 +89,7 @@ def _continues(held: np.ndarray, since: np.ndarray, new: np.ndarray) -> bool:
         return bool(new.min() < 0 or new.max() <= 1.5 * top)
     if top == 1 or _is_symmetric(new):
         return True
-    if rescaling(new) in ("centred", "standardised") or (_are_short(new) and not _are_short(held)):
+    if rescaling(new) in ("centred", "standardised") or _have_fewer_decimals(new, held):
         return False
     spread = held.std(ddof=1)
     shift = abs(since.mean() - held.mean()) / spread / np.sqrt(1 / len(held) + 1 / len(since))
@@ -103,9 +103,13 @@ def _is_symmetric(values: np.ndarray) -> bool:
     return bool(np.all(np.abs(ordered + ordered[::-1]) <= ROUNDING * np.abs(values).max()))
 
 
-def _are_short(values: np.ndarray) -> bool:
-    """Whether all have few digits, as measurements do and their rescaled values do not."""
-    return all(abs(float(f"{x:.5g}") - x) <= ROUNDING * abs(x) for x in values[:20])
+def _have_fewer_decimals(new: np.ndarray, held: np.ndarray) -> bool:
+    """Measurements have few decimals, and their rescaled values have more."""
+    for decimals in range(6):
+        short, own = (np.abs(x - x.round(decimals)) <= 1e-12 * np.abs(x) for x in (new, held))
+        if short.all():
+            return not own.any()
+    return False
 
 
 def transformed_column(

@@ -9,6 +9,7 @@ import pandas as pd
 
 from pymc_newhyp.data.batch import Batch, MissingColumn
 from pymc_newhyp.data.rows import Rows
+from pymc_newhyp.data.table import as_stored
 from pymc_newhyp.errors import NewhypError
 
 type Prepare = Callable[[Any], Mapping[str, Any]]
@@ -23,7 +24,9 @@ def run(prepare: Prepare, rows: Any) -> Mapping[str, Any]:
             f"its `prepare` looks up {error}, and does not find it. If that is a column, add it to "
             "the rows."
         ) from error
-    except (ValueError, TypeError, AttributeError, IndexError) as error:
+    except (NewhypError, MemoryError):
+        raise
+    except Exception as error:
         raise NewhypError(f"its `prepare` failed on these rows: {error!r}.") from error
     if not isinstance(prepared, Mapping | pd.DataFrame):
         raise NewhypError("its `prepare` must return a mapping from container names to values.")
@@ -57,16 +60,22 @@ def _with(rows: Any, name: str, value: float) -> Any:
     return rows
 
 
-def check_by_row(prepare: Prepare, batch: Batch, made: Rows) -> None:
+def check_by_row(prepare: Prepare, batch: Batch, made: Rows, strangers: bool) -> None:
     """Refuse a `prepare` that centres, scales or codes by the batch. It has `made` these columns.
 
-    A row must come out the same alone, and after rows unlike any in the batch.
+    A row must come out the same alone, and after `strangers`: rows unlike any in the batch.
     """
     if not made.columns or not 0 < made.count == batch.count:
         return
     highest = {int(x.reshape(len(x), -1)[:, -1].argmax()) for x in made.columns.values()}
-    trials = [(row, batch.take([row])) for row in sorted(highest)[:3] if made.count > 1]
-    for row, company in [*trials, *((0, x) for x in _after_strangers(batch))]:
+    trials = [
+        (row, batch.take(slice(row, row + 1))) for row in sorted(highest)[:2] if made.count > 1
+    ]
+    trials += [(0, rows) for rows in (_after_strangers(batch) if strangers else ())]
+    trials += [
+        (row, x) for row in sorted(highest) if (x := _with_known_levels(batch, row)) is not None
+    ]
+    for row, company in trials:
         # It need not work on a single row, or on made-up ones.
         with suppress(Exception), np.errstate(all="ignore"):
             again = prepare(company)
@@ -78,8 +87,25 @@ def check_by_row(prepare: Prepare, batch: Batch, made: Rows) -> None:
     raise NewhypError(
         f"its `prepare` gives row {row} another {wrong[0]!r} in other company, so the value "
         "depends on which rows share a batch. Centre, scale and code with fixed numbers and a "
-        "fixed list of levels."
+        "fixed list of levels, and give a Categorical the same levels in every batch."
     )
+
+
+def _with_known_levels(batch: Batch, row: int) -> Any:
+    """One row with the levels that its Categoricals had before, if those were others."""
+    rows = None
+    for name, known in batch.known_levels.items():
+        dtype = getattr(batch[name], "dtype", None) if name in batch else None
+        if isinstance(dtype, pd.CategoricalDtype) and not dtype.categories.equals(known):
+            places = pd.Index(as_stored(dtype.categories)).get_indexer(known)
+            levels = [
+                dtype.categories[i] if i >= 0 else x for i, x in zip(places, known, strict=True)
+            ]
+            rows = batch.take(slice(row, row + 1)) if rows is None else rows
+            rows[name] = getattr(rows[name], "cat", rows[name]).set_categories(
+                list(dict.fromkeys([*levels, *dtype.categories]))
+            )
+    return rows
 
 
 def _after_strangers(batch: Batch) -> list[Any]:
@@ -88,7 +114,7 @@ def _after_strangers(batch: Batch) -> list[Any]:
     for numeric in (True, False):
         rows, changed = batch.take([0, 0, 0]), False
         for name, values in list(rows.items()):
-            if len(values) == 3 and (np.asarray(values).dtype.kind in "iuf") == numeric:
+            if len(values) == 3 and (_kind(values) in "iufMm") == numeric:
                 strange, changed = _strangers(values, numeric), True
                 labelled = isinstance(values, pd.Series)
                 rows[name] = pd.Series(strange, values.index) if labelled else strange
@@ -96,10 +122,16 @@ def _after_strangers(batch: Batch) -> list[Any]:
     return results
 
 
+def _kind(values: Any) -> str:
+    return values.dtype.kind if hasattr(values, "dtype") else np.asarray(values).dtype.kind
+
+
 def _strangers(values: Any, numeric: bool) -> Any:
     if isinstance(getattr(values, "dtype", None), pd.CategoricalDtype):
         levels = values.dtype.categories
         return pd.Categorical([levels[-1], levels[0], np.asarray(values)[0]], dtype=values.dtype)
+    if _kind(values) in "Mm":
+        return getattr(values, "array", values) + np.array([-400, 800, 0], "timedelta64[D]")
     if numeric:
         steps = np.reshape([-1, 2, 0], (3, *[1] * (np.ndim(values) - 1)))
         return values + steps if isinstance(values, pd.DataFrame) else np.asarray(values) + steps

@@ -149,13 +149,18 @@ def labels_again(labels: np.ndarray, earlier: np.ndarray) -> int:
 
 
 def _hashes(rows: Rows) -> np.ndarray:
-    hashes = np.ones(rows.count, np.uint64)
-    for values in rows.columns.values():
-        # Adding zero makes one value of 0.0 and -0.0.
-        for bits in (values.reshape(rows.count, -1) + 0.0).view(np.uint64).T:
-            hashes = (hashes ^ bits ^ (bits >> np.uint64(32))) * ODD
-            hashes ^= hashes >> np.uint64(29)
-    return hashes
+    # Adding zero makes one value of 0.0 and -0.0.
+    bits = (
+        np.column_stack(
+            [np.zeros(rows.count), *(x.reshape(rows.count, -1) for x in rows.columns.values())]
+        )
+        + 0.0
+    ).view(np.uint64)
+    bits += ODD * np.arange(1, bits.shape[1] + 1, dtype=np.uint64)
+    for shift in (32, 29, 32):
+        bits ^= bits >> np.uint64(shift)
+        bits *= ODD
+    return bits.sum(axis=1) + np.uint64(len(rows.columns))
 
 
 def _distinct(hashes: np.ndarray) -> np.ndarray:

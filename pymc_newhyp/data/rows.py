@@ -79,7 +79,7 @@ class _Buffer:
         with self.lock:
             # Another reader of the column, or a call that failed, may have been here first.
             if self.filled > start:
-                return np.array_equal(self.values[start : min(stop, self.filled)], new)
+                return stop <= self.filled and bool((self.values[start:stop] == new).all())
             if stop > len(self.values):
                 grown = np.empty((stop + stop // 2, *new.shape[1:]), self.values.dtype)
                 grown[:start] = self.values[:start]

@@ -62,6 +62,11 @@ class Table:
     def count(self) -> int:
         return self.outcomes.count
 
+    @property
+    def levels(self) -> dict[str, pd.Index]:
+        dtypes = {name: span.dtype for name, span in self.columns.items()}
+        return {name: x.categories for name, x in dtypes.items() if hasattr(x, "categories")}
+
     def extended(self, outcomes: Rows, batch: Batch, read: Mapping[str, str]) -> Table:
         """With a batch's rows. `read` gives the batch's name for each column that a model read."""
         kept = {name: name for name in sorted(self.handed) if name in batch} | dict(read)
@@ -90,37 +95,44 @@ class Table:
             self, columns={**self.columns, **new}, assumed=self.assumed.union(new)
         )._shared()
 
-    def with_data(self, data: Batch) -> Table:
-        """With the user's own table of all its rows, which must agree with what it has."""
+    def in_order(self, data: Batch) -> Batch:
+        """The user's own table of all its rows, in their order if both indexes show that."""
         if data.count != self.count:
             raise NewhypError(
                 f"`data` has {data.count:,} rows, but must be the {self.count:,} that the ensemble "
                 "has seen or starts with. Drop the same rows from it as from the models."
             )
-        index = self.index
-        if data.index is not None and index and (index.first, index.stop) == (0, self.count):
-            labels, own = pd.Index(as_stored(data.index)), pd.Index(index.column.values)
-            if (
-                labels.is_unique
-                and own.is_unique
-                and own.isin(labels).all()
-                and not is_fresh(data.index)
-            ):
-                data = Batch(data.take(labels.get_indexer(own).tolist()))
-        elif data.index is not None:
-            index = _appended(None, 0, data.index)
-        new = {n: self._column_of(data, n) for n in data.source if isinstance(n, str)}
+        if data.index is None or is_fresh(data.index) or not self._has_whole_index:
+            return data
+        labels, own = pd.Index(as_stored(data.index)), pd.Index(self.last_labels(self.count))
+        if labels.is_unique and own.is_unique and own.isin(labels).all():
+            return Batch(data.take(labels.get_indexer(own).tolist()))
+        return data
+
+    @property
+    def _has_whole_index(self) -> bool:
+        return bool(self.index and (self.index.first, self.index.stop) == (0, self.count))
+
+    def with_data(self, data: Batch) -> Table:
+        """With the columns of a table that is `in_order`, and must agree with what this has."""
+        keep = data.index is None or self._has_whole_index
+        index = self.index if keep else _appended(None, 0, data.index)
+        names = (n for n in data.source if isinstance(n, str) and len(data[n]) == self.count)
+        new = {name: self._column_of(data, name) for name in names}
         columns, assumed = {**self.columns, **new}, self.assumed.difference(new)
         return Table(self.outcomes, columns, index, self.handed.union(new), assumed)._shared()
 
     def _column_of(self, data: Batch, name: str) -> Span:
         given, old = data[name], self.columns.get(name)
-        if len(given) != self.count or isinstance(data.source, pd.DataFrame) and given.ndim > 1:
-            raise NewhypError(f"`data` must have one column {name!r}, with one entry for each row.")
+        if isinstance(data.source, pd.DataFrame) and given.ndim > 1:
+            raise NewhypError(f"`data` must have one column {name!r}, and has several. Keep one.")
         new = _appended(None, 0, given)
         if old is None or not self.count:
             return new
         known, part = old.column.values, new.column.values[old.first : old.stop]
+        # What has been kept as text may be spelt otherwise now.
+        if object in (part.dtype, known.dtype):
+            return new
         if where := first_difference(part, known):
             raise NewhypError(
                 f"`data` must be the rows seen, in their order, but its column {name!r} has {where}"
@@ -157,6 +169,8 @@ class Table:
 def as_stored(values: Any) -> np.ndarray:
     """A copy as numbers, dates or text, which is all that a file can hold without code."""
     dtype = getattr(values, "dtype", None)
+    if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+        return np.array(getattr(values, "values", values))
     if isinstance(dtype, pd.DatetimeTZDtype):
         values = pd.DatetimeIndex(values).tz_convert(None)
     elif isinstance(dtype, pd.PeriodDtype):
@@ -184,6 +198,8 @@ def _appended(span: Span | None, first: int, given: Any) -> Span:
     if span is None or span.stop == span.first or span.column.values.shape[1:] != values.shape[1:]:
         return Span(first, Column.of(values), dtype)
     column, kinds = span.column, {span.column.values.dtype.kind, values.dtype.kind}
+    if len(kinds) > 1 and pd.isna(values).all():
+        return span
     if len(kinds) > 1 and not kinds <= set("biuf"):
         column = column if column.values.dtype == object else Column.of(_as_text(column.values))
         values, span = _as_text(values), span._replace(dtype=None)

@@ -84,9 +84,7 @@ def advance(
     )
     chosen, reason = choose_route(situation)
     if chosen == Route.REWEIGHTING:
-        return replace(moved, route=chosen, reason=reason), fit.error_of(
-            moved.weights - fit.weights
-        )
+        return moved.noting(route=chosen, reason=reason), fit.error_of(moved.weights - fit.weights)
 
     def start() -> np.ndarray:
         if moved.effective_size > PARTICLES:

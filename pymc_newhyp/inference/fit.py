@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -92,6 +94,12 @@ class Fit:
     def error(self) -> float:
         """The standard error of the log evidence."""
         return float(np.hypot(self.base_error, self.error_of(self.weights - 1 / len(self.points))))
+
+    def noting(self, **facts: Any) -> Fit:
+        """`replace`, for fields other than the draws, which keeps what was computed from those."""
+        fit = copy.copy(self)
+        vars(fit).update(facts)
+        return fit
 
     def resampled(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Equally weighted draws, which may repeat."""

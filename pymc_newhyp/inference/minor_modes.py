@@ -49,7 +49,7 @@ def after(fit: Fit, gains: np.ndarray) -> Fit:
     """The fit after its watched points have beaten its score on a batch by `gains`."""
     # A point that the batch rules out stays out.
     gaps = np.where(gains > -np.inf, np.minimum(fit.watch_gaps - gains, fit.watch_margins), np.inf)
-    return replace(fit, watch_gaps=np.where(fit.watch_gaps < np.inf, gaps, np.inf))
+    return fit.noting(watch_gaps=np.where(fit.watch_gaps < np.inf, gaps, np.inf))
 
 
 def have_caught_up(fit: Fit) -> bool:

@@ -106,8 +106,12 @@ def _listed(items: Any) -> str:
 
 def _sums(values: np.ndarray) -> np.ndarray:
     """Sums over a few stretches of rows, which are small to keep however many rows there are."""
+    size, longer = divmod(len(values), STRETCHES)
+    places = np.arange(min(len(values), STRETCHES))
+    sums = np.zeros((STRETCHES, *values.shape[1:]))
     with np.errstate(all="ignore"):
-        return np.ravel([part.sum(0, float) for part in np.array_split(values, STRETCHES)])
+        sums[places] = np.add.reduceat(values, places * size + places.clip(max=longer), dtype=float)
+    return sums.ravel()
 
 
 def _digest(rows: Rows) -> np.ndarray:

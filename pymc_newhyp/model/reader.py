@@ -49,7 +49,9 @@ class Reader:
     sources: Mapping[str, str | list[str]] = field(default_factory=dict)
     confirmed: frozenset[str] = frozenset()
     mismatch: str = ""
+    # What has been learnt of `prepare`, which need not be learnt again.
     _read_by_prepare: list[str] = field(default_factory=list)
+    _tried_on_strangers: set[str] = field(default_factory=set)
 
     @staticmethod
     def of(model: Any, prepare: Any, potentials: Any, idata: Any) -> Reader:
@@ -145,7 +147,9 @@ class Reader:
         rows, prepared = self._containers(batch, names, outcomes)
         if self.prepare:
             made = rows.only(name for name in names if name in prepared)
-            preparing.check_by_row(self._preparation(names), batch, made)
+            untried = not self._tried_on_strangers.issuperset(made.columns)
+            preparing.check_by_row(self._preparation(names), batch, made, untried)
+            self._tried_on_strangers.update(made.columns if made.count else ())
         for source in (prepared, batch):
             guard.check_constants(self.model.constants, source)
         taken, held = earlier or Rows({}, 0), self.model.held.count
@@ -195,7 +199,7 @@ class Reader:
                 raise MissingColumn(f"the rows have no column {column!r}, its outcome. Add it.")
             spec, labels = self.model.columns[name], self.matrix_labels.get(name, ())
             source = prepared
-            if not (found := prepared.find(self._own_names(name))):
+            if self.is_plain or not (found := prepared.find(self._own_names(name))):
                 source, wanted = batch, self._find(batch, name, outcomes)
                 found = wanted if isinstance(wanted, str) else name
                 if isinstance(wanted, list):
@@ -215,6 +219,8 @@ class Reader:
 
     def _find(self, batch: Batch, container: str, outcomes: Sequence[Outcome]) -> str | list[str]:
         """The batch's column, or columns, for a container."""
+        if container in batch and container not in self.sources:
+            return container
         known, names = self.sources.get(container), self._own_names(container)
         if isinstance(known, list) and container not in batch and all(n in batch for n in known):
             return known

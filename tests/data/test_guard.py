@@ -191,3 +191,66 @@ def test_with_data_a_matrix_is_made_of_the_columns_that_its_coords_name():
     doubled = start({"a": matrix(FIRST.assign(z=2 * FIRST["z"]), None)}, data=FIRST)
     with refused(doubled, "'X' holds other values"):
         doubled.update(SECOND)
+
+
+def test_standardised_rows_may_come_one_by_one():
+    for seed in range(10):
+        x = np.random.default_rng(seed).normal(50, 10, 140).round(seed % 3)
+        x = (x - x[:40].mean()) / (x[:40].std() if seed % 2 else 1)
+        ens = start({"a": line(FIRST.assign(x=x[:40]), "x")})
+        assert all(np.isfinite(ens.score({"x": [value], "y": [0.0]})) for value in x[40:])
+
+
+def test_codes_of_a_categorical_must_not_move_between_batches():
+    def grouped(rows, labels):
+        return rows.assign(group=pd.Categorical(np.resize(list(labels), len(rows))))
+
+    def prepare(batch):
+        return {"x": batch["group"].cat.codes}
+
+    first = grouped(FIRST, "abc")
+    model = nh.Hypothesis(line(first.assign(**prepare(first)), "x"), prepare=prepare)
+    ens = start({"a": model}, data=first)
+    for way_in in WAYS_IN.values():
+        with refused(ens, "same levels in every batch"):
+            way_in(ens, grouped(SECOND, "bc"))
+    assert ens.update(grouped(SECOND, "ab"))["a"].rows_scored == 80
+
+
+@pytest.mark.parametrize("zone", [None, "UTC"])
+def test_days_since_the_batchs_first_are_refused_on_one_row(zone):
+    def prepare(batch):
+        return {"x": (batch["day"] - batch["day"].min()).dt.days}
+
+    ens = start({"a": nh.Hypothesis(line(FIRST, "x"), prepare=prepare)})
+    with refused(ens, "share a batch"):
+        ens.update(SECOND[:1].assign(day=pd.Timestamp("2020-01-01", tz=zone)))
+
+
+ODD_ROWS = ROWS.assign(tags=[["a"] * (i % 3) for i in range(120)]).set_axis(range(1900, 2020))
+ODD_READINGS = {
+    "eval": lambda rows: rows.eval("x * z"),
+    "index": lambda rows: (rows.index - 1950) / 50,
+    "lenient": lambda rows: rows.filter(items=["x", "z"]).sum(axis=1),
+    "position": lambda rows: rows.iloc[:, 1],
+    "lists": lambda rows: rows["tags"].map(len),
+}
+
+
+@pytest.mark.parametrize("data", [None, ODD_ROWS[:40]], ids=["without_data", "with_data"])
+@pytest.mark.parametrize("reading", ODD_READINGS.values(), ids=ODD_READINGS)
+def test_a_prepare_may_read_anything_of_the_users_table(reading, data):
+    rows = ODD_ROWS.assign(u=reading(ODD_ROWS))
+    model = nh.Hypothesis(line(rows[:40], "u"), prepare=lambda batch: {"u": reading(batch)})
+    ens = start({"slope": line(FIRST, "x"), "first": model}, data=data)
+    ens.add("replayed", model, data=data, replay=True).update(ODD_ROWS[40:])
+    for name in ("first", "replayed"):
+        assert ens[name].log_score == pytest.approx(exact_score(rows, "u"), abs=0.03)
+
+
+def test_a_removed_model_takes_its_version_of_a_column_with_it():
+    models = {"tenth": line(FIRST.assign(x=FIRST["x"] / 10), "x"), "raw": line(FIRST, "x")}
+    ens = start(models).remove("tenth").add("late", line(FIRST, "x", "z"), replay=True)
+    ens.update(SECOND)
+    assert ens["raw"].log_score == pytest.approx(exact_score(ROWS[:80], "x"), abs=0.03)
+    assert ens["late"].log_score == pytest.approx(exact_score(ROWS[:80], "x", "z"), abs=0.03)
