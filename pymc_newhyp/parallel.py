@@ -139,5 +139,5 @@ class Runner:
                 if self.progressbar:
                     timer.cancel()
                     timer.join()
-            if done < total:
-                advance()
+            for bar, task in shown:
+                bar.update(task, completed=total, refresh=False)

@@ -7,7 +7,9 @@ import dask
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
+from rich.progress import Progress
 
+from pymc_newhyp import parallel
 from pymc_newhyp.model import interface
 from tests.lines import FIRST, SECOND, THIRD, line, pair, refused, start
 
@@ -98,3 +100,14 @@ def test_a_dask_worker_that_keeps_dying_is_named_and_changes_nothing():
         executor.armed = True
         with refused(ens, "'flat'.*KilledWorker"):
             ens.update(SECOND)
+
+
+@pytest.mark.parametrize("wanted", [True, False])
+def test_long_work_shows_a_bar_if_one_is_wanted(wanted, monkeypatch):
+    bar = Progress(disable=True)
+    monkeypatch.setattr(parallel, "SECONDS_BEFORE_BAR", 0)
+    monkeypatch.setattr(parallel, "create_simple_progress", lambda: bar)
+    pair(progressbar=wanted)
+    assert [(x.description, x.completed, x.total) for x in bar.tasks] == [
+        ("Fitting", 2, 2)
+    ] * wanted

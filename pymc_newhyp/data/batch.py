@@ -45,7 +45,9 @@ class Batch:
     def _align(self) -> pd.Index | None:
         """Put a mapping's Series in one order. A fresh 0, 1, 2, ... beside other labels is none."""
         labelled = {n: x for n, x in self.source.items() if isinstance(x, pd.Series | pd.DataFrame)}
-        indexes = sorted((x.index for x in labelled.values()), key=is_fresh)
+        indexes = [x.index for x in labelled.values()]
+        if indexes and is_fresh(first := indexes[0]):
+            indexes.sort(key=lambda index: is_fresh(index) or index.isin(first).all())
         for name, values in labelled.items():
             own, index = values.index, indexes[0]
             if own.equals(index) or len(own) != len(index):

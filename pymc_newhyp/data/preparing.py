@@ -19,18 +19,24 @@ def run(prepare: Prepare, rows: Any) -> Mapping[str, Any]:
     """`rows` must be a copy, in case `prepare` writes to them."""
     try:
         prepared = prepare(rows)
-    except KeyError as error:
-        raise MissingColumn(
-            f"its `prepare` looks up {error}, and does not find it. If that is a column, add it to "
-            "the rows."
-        ) from error
     except (NewhypError, MemoryError):
         raise
     except Exception as error:
+        if (column := _looked_up(error)) is not None:
+            raise MissingColumn(
+                f"its `prepare` looks up {column!r}, and does not find it. If that is a column, "
+                "add it to the rows."
+            ) from error
         raise NewhypError(f"its `prepare` failed on these rows: {error!r}.") from error
     if not isinstance(prepared, Mapping | pd.DataFrame):
         raise NewhypError("its `prepare` must return a mapping from container names to values.")
     return prepared
+
+
+def _looked_up(error: Exception) -> Any:
+    if isinstance(error, AttributeError) and isinstance(error.obj, pd.DataFrame):
+        return error.name
+    return error.args[0] if isinstance(error, KeyError) and error.args else None
 
 
 def with_stand_ins(prepare: Prepare, inputs: Collection[str], outcomes: Collection[str]) -> Prepare:
@@ -40,7 +46,7 @@ def with_stand_ins(prepare: Prepare, inputs: Collection[str], outcomes: Collecti
         try:
             return prepare(Batch(rows).take(slice(None)))
         except (KeyError, AttributeError) as error:
-            column = getattr(error, "name", None) or next(iter(error.args), None)
+            column = _looked_up(error)
             if not isinstance(column, str) or column in rows:
                 raise
             with suppress(NewhypError):

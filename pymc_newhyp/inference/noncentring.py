@@ -14,7 +14,7 @@ from pymc_newhyp.inference.target import LogDensity
 from pymc_newhyp.model.interface import Hierarchy
 
 MAX_SCALES = 12
-MAX_SIZE = 300
+MAX_FITTED_SIZE = 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +31,9 @@ class NonCentring:
         from scipy.optimize import minimize
 
         scales, (count, size) = hierarchy.scales, points.shape
-        if not 0 < len(scales) <= min(MAX_SCALES, size - 1) or size > min(MAX_SIZE, count / 8):
+        if not 0 < len(scales) <= min(MAX_SCALES, size - 1) or size > min(
+            MAX_FITTED_SIZE, count / 8
+        ):
             return NonCentring(hierarchy)
         offsets = hierarchy.decentre(points[:: max(1, count // max(1024, 16 * size))])
         centre, spread = offsets[:, scales].mean(axis=0), offsets[:, scales].std(axis=0) + 1e-100

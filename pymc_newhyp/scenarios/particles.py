@@ -31,7 +31,7 @@ from pymc_newhyp.scenarios import particle_steps as steps
 from pymc_newhyp.scenarios.particle_memory import USE_ENSEMBLE
 from pymc_newhyp.tilt import MAX_STRENGTH
 
-MAX_SIZE = 12
+MAX_PARAMETERS = 12
 MIN_PARTICLES, MAX_PARTICLES = 100, 20_000
 IDATA_DRAWS_PER_PARTICLE = 5
 # Repeats are looked for among this many of the latest rows, of which only hashes are kept.
@@ -190,8 +190,8 @@ def _check_model(model: Model, tracker: bool) -> None:
         )
     if discrete := [parameter.name for parameter in prior.parameters if parameter.discrete]:
         reason = f"its parameter {discrete[0]!r} is discrete"
-    elif not 1 <= prior.size <= MAX_SIZE:
-        reason = f"it has {prior.size:,} parameters, and particles serve for 1 to {MAX_SIZE}"
+    elif not 1 <= prior.size <= MAX_PARAMETERS:
+        reason = f"it has {prior.size:,} parameters, and particles serve for 1 to {MAX_PARAMETERS}"
     elif not tracker and model.labels:
         reason = "it is a mixture, whose posterior has several modes"
     elif not tracker and prior.size > steps.FEW_PARAMETERS and model.hierarchy.centred:

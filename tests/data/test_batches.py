@@ -102,3 +102,10 @@ def test_prepare_may_miss_the_outcome_but_no_input():
     assert ens.forecast({"sex": ["male", "female"]}).draws["outcome"].shape[1] == 2
     with refused(ens, "'sex'"):
         ens.forecast({"z": [1.0]})
+
+
+def test_a_prepare_that_reads_the_outcome_as_an_attribute_can_predict_without_it():
+    hypothesis = nh.Hypothesis(line(FIRST, "x"), prepare=lambda rows: {"x": rows.x, "y": rows.y})
+    assert list(start({"a": hypothesis}).predict(SECOND[["x"]]).children) == [
+        "posterior_predictive"
+    ]
