@@ -8,6 +8,7 @@ small ensemble) has done the importing and compiling. `load` includes reading th
 """
 
 import argparse
+import gc
 import sys
 import tempfile
 import time
@@ -61,6 +62,8 @@ def seconds_by_call(hypotheses, rows, folder):
     }
     seconds = {}
     for name, call in calls.items():
+        # Or a full collection, of 0.2 s, lands on whichever call is under way.
+        gc.collect()
         start = time.perf_counter()
         call()
         seconds[name] = time.perf_counter() - start

@@ -4,6 +4,7 @@ Run as ``python -m benchmarks.speed [stream] [update] [evidence] [add]``. Times 
 and compiling, unless a row says otherwise.
 """
 
+import gc
 import logging
 import multiprocessing
 import os
@@ -203,6 +204,8 @@ def add():
         old = regression(table[:1000], "x1", "x2", binary=binary)
         ensemble = nh.Ensemble({"old": old}, progressbar=False, random_seed=1)
         new = regression(table[1000 : 1000 + size], *case.covariates, binary=binary)
+        # The peers leave garbage that would take a second to collect.
+        gc.collect()
         _, ours = timed(ensemble.add, "new", new)
         theirs = min(timed(pm.sample, model=new, chains=2, **QUIET)[1] for _ in range(2))
         job = f"`add`, {'logistic' if binary else 'normal'}, {size:,} design rows"

@@ -120,8 +120,12 @@ class Runner:
         done, shown = 0, list[Any]()
 
         def show() -> None:
-            bar = stack.enter_context(create_simple_progress())
-            shown.append((bar, bar.add_task(title, completed=done, total=total)))
+            bar = create_simple_progress()
+            console = getattr(bar, "console", None)
+            # A log file has no use for it.
+            if not console or console.is_terminal or console.is_jupyter:
+                stack.enter_context(bar)
+                shown.append((bar, bar.add_task(title, completed=done, total=total)))
 
         def advance() -> None:
             nonlocal done

@@ -7,6 +7,7 @@ import dask
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
+from rich.console import Console
 from rich.progress import Progress
 
 from pymc_newhyp import parallel
@@ -104,7 +105,7 @@ def test_a_dask_worker_that_keeps_dying_is_named_and_changes_nothing():
 
 @pytest.mark.parametrize("wanted", [True, False])
 def test_long_work_shows_a_bar_if_one_is_wanted(wanted, monkeypatch):
-    bar = Progress(disable=True)
+    bar = Progress(console=Console(force_terminal=True), disable=True)
     monkeypatch.setattr(parallel, "SECONDS_BEFORE_BAR", 0)
     monkeypatch.setattr(parallel, "create_simple_progress", lambda: bar)
     pair(progressbar=wanted)

@@ -1,6 +1,7 @@
 """Match the rows that hypotheses hold with the ensemble's table."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -80,14 +81,13 @@ def compared(state: State, reader: Reader, data: Batch | None, first: int = 0) -
             sources |= {name: column} if column != name and column in table.handed else {}
     reader = replace(reader, sources=sources)
     made: Mapping[str, np.ndarray] = {}
-    if reader.prepare and data is not None:
-        known = Batch(data.take(slice(first, first + known.count)))
-    if data is not None if reader.prepare else any(isinstance(x, list) for x in sources.values()):
-        try:
+    # It may need a column that only later batches have, or that has gaps.
+    with suppress(NewhypError):
+        if reader.prepare and data is not None:
+            rows = Batch(data.take(slice(first, first + known.count)))
+            made = reader.unguarded(rows, state.outcomes).columns
+        elif reader.is_plain and any(isinstance(x, list) for x in sources.values()):
             made = reader.unguarded(known, state.outcomes).columns
-        except NewhypError:
-            # It may need a column that only later batches have, or that has gaps.
-            made = {}
     pairs = {name: (name, model.held.columns[name][part], x) for name, x in made.items()} | pairs
     for name, (column, own, theirs) in pairs.items():
         if where := first_difference(own, theirs):
@@ -122,16 +122,11 @@ def rematched(state: State) -> State:
     state = replace(state, table=replace(state.table, columns=columns, assumed=frozenset()))
     members = list(state.members)
     for position, member in enumerate(members):
-        if (
-            member.origin != "added"
-            and member.model.held.count == state.table.count
-            and not member.reader.prepare
-        ):
+        holds_all = member.origin != "added" and member.model.held.count == state.table.count
+        if holds_all and not member.reader.prepare:
             reader = compared(state, replace(member.reader, mismatch=""), None)
-            members[position], state = (
-                replace(member, reader=reader),
-                with_columns_of(state, reader),
-            )
+            members[position] = replace(member, reader=reader)
+            state = with_columns_of(state, reader)
     return replace(state, members=tuple(members))
 
 

@@ -58,8 +58,10 @@ def update(state: State, batch: Batch, allow_repeat: bool, runner: Runner) -> St
     if not outcomes.count:
         return state
     fullest = rows[state.complete[0].name] if state.complete else outcomes
-    if not allow_repeat:
-        state.ledger.check(fullest, partial(_labels_again, state.table, batch))
+    if allow_repeat:
+        ledger = state.ledger.extended(fullest)
+    else:
+        ledger = state.ledger.checked(fullest, partial(_labels_again, state.table, batch))
     columns_read: dict[str, str] = {}
     for member in state.live:
         if member.model.factoring is not Factoring.INDEPENDENT and member.posterior.store.count:
@@ -83,8 +85,14 @@ def update(state: State, batch: Batch, allow_repeat: bool, runner: Runner) -> St
     log_weights[possible] = kept * state.log_weights[possible] + earned[possible]
     # The ledger follows one member's columns, unless that is ruled out.
     follows = not any(learnt[m.name].member.ruled_out for m in state.complete[:1])
-    ledger = state.ledger.extended(fullest) if follows else None
-    return state.after("update", members, log_weights, scores, table=table, known_ledger=ledger)
+    return state.after(
+        "update",
+        members,
+        log_weights,
+        scores,
+        table=table,
+        known_ledger=ledger if follows else None,
+    )
 
 
 def _labels_again(table: Table, batch: Batch) -> int:

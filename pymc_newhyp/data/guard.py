@@ -30,7 +30,7 @@ def _by_column(values: np.ndarray) -> np.ndarray:
 
 def rescaling(values: np.ndarray) -> str:
     """What one column of numbers seems to have had done to it, by its own statistics."""
-    if len(values) < 4 or not np.isfinite(values).all() or not (spread := values.std()):
+    if len(values) < 4 or not np.abs(values).max() < 1e150 or not (spread := values.std()):
         return ""
     spreads = np.array([spread, values.std(ddof=1)])
     varied = len(np.unique(values[:1000])) >= 8

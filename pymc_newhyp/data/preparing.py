@@ -120,10 +120,12 @@ def _after_strangers(batch: Batch) -> list[Any]:
     for numeric in (True, False):
         rows, changed = batch.take([0, 0, 0]), False
         for name, values in list(rows.items()):
-            if len(values) == 3 and (_kind(values) in "iufMm") == numeric:
-                strange, changed = _strangers(values, numeric), True
-                labelled = isinstance(values, pd.Series)
-                rows[name] = pd.Series(strange, values.index) if labelled else strange
+            # A column that cannot be varied, such as a Categorical with no levels, stays.
+            with suppress(Exception):
+                if len(values) == 3 and (_kind(values) in "iufMm") == numeric:
+                    strange, labelled = _strangers(values, numeric), isinstance(values, pd.Series)
+                    rows[name] = pd.Series(strange, values.index) if labelled else strange
+                    changed = True
         results += [rows] * changed
     return results
 

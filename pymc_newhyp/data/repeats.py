@@ -68,24 +68,27 @@ class Ledger:
     def _arrived(self) -> list[np.ndarray]:
         return [self.arrived.rows.columns[name] for name in "xy"]
 
-    def check(self, batch: Rows, relabelled: Callable[[], int] = int) -> None:
-        """Refuse a repeat. `relabelled` counts its first rows that have the last ones' index."""
+    def checked(self, batch: Rows, relabelled: Callable[[], int] = int) -> Ledger:
+        """`extended`, unless the batch is a repeat.
+
+        `relabelled` counts the batch's first rows that have the index of the last ones.
+        """
         x, y = map(_hashes, self._split(batch))
-        if not (known := self._has(x * ODD + y)).any():
-            return
-        old_x, old_y = (h[-RECENT - RECENT_PER_ROW * batch.count :] for h in self._arrived())
-        backward = batch.take(slice(None, None, -1))
-        if (
-            self._has_too_many(x, y, known, old_x, old_y)
-            or self._follows(batch, x, y, old_x, old_y, relabelled())
-            or self._follows(backward, x[::-1], y[::-1], old_x[::-1], old_y[::-1], None)
-        ):
-            raise NewhypError(
-                f"The batch repeats rows that it has already seen, such as its row "
-                f"{known.argmax()}. Pass only new rows; `.loc` slices include both ends. To score "
-                "a new model on the rows seen, `add` it with `replay=True`. If these really are "
-                "new, pass `allow_repeat=True`."
-            )
+        if (known := self._has(x * ODD + y)).any():
+            old_x, old_y = (h[-RECENT - RECENT_PER_ROW * batch.count :] for h in self._arrived())
+            backward = batch.take(slice(None, None, -1)), x[::-1], y[::-1], old_x[::-1], old_y[::-1]
+            if (
+                self._has_too_many(x, y, known, old_x, old_y)
+                or (known[0] and self._follows(batch, x, y, old_x, old_y, relabelled()))
+                or (known[-1] and len(x) > 1 and self._follows(*backward, None))
+            ):
+                raise NewhypError(
+                    f"The batch repeats rows that it has already seen, such as its row "
+                    f"{known.argmax()}. Pass only new rows; `.loc` slices include both ends. To "
+                    "score a new model on the rows seen, `add` it with `replay=True`. If these "
+                    "really are new, pass `allow_repeat=True`."
+                )
+        return self._with(x, y)
 
     def _has_too_many(
         self, x: np.ndarray, y: np.ndarray, known: np.ndarray, old_x: np.ndarray, old_y: np.ndarray
@@ -112,9 +115,10 @@ class Ledger:
         old_y: np.ndarray,
         relabelled: int | None,
     ) -> bool:
-        """Whether the batch starts with a stretch of the old rows that is too long for chance."""
-        if relabelled is None and len(x) == 1:
-            return False
+        """Whether the batch starts with a stretch of the old rows that is too long for chance.
+
+        With `relabelled` None, both run backward, and only the outcomes count.
+        """
         starts, lengths = _overlaps(old_x * ODD + old_y, x * ODD + y)
         # A stretch that ends with the last row had one place to match; others had many.
         seam = starts + lengths == len(old_x)

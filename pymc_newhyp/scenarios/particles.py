@@ -120,8 +120,7 @@ class ParticleEnsemble:
         with self._turn, one_thread(), about("model"):
             state, reader = self._state, self._state.reader
             rows, rng = reader.rows(given, (), model.held), self._rng(state.step + 1)
-            if not allow_repeat:
-                state.ledger.check(rows)
+            ledger = state.ledger.extended(rows) if allow_repeat else state.ledger.checked(rows)
             if self._strength is None:
                 cloud = steps.learn(model, state.cloud, rows, rng)
             else:
@@ -129,8 +128,7 @@ class ParticleEnsemble:
             if cloud.seen - model.held.count >= ENOUGH_PASSED and not reader.confirmed:
                 # From here on a column may drift, and no earlier values are kept to judge that by.
                 reader = replace(reader, confirmed=frozenset([*model.columns, *reader.built_on]))
-            ledger = state.ledger.extended(rows).latest(REMEMBERED_ROWS)
-            self._state = _State(cloud, reader, ledger, state.step + 1)
+            self._state = _State(cloud, reader, ledger.latest(REMEMBERED_ROWS), state.step + 1)
         return self
 
     @property

@@ -122,7 +122,12 @@ BY_THE_BATCH = {
     "number_codes": lambda rows: pd.factorize(rows["z"] // 9)[0],
     "category_order": lambda rows: pd.factorize(rows["kind"])[0],
 }
-GROUPED = SECOND.assign(group="b", kind=pd.Categorical(["b"] * 40, list("abc")))
+GROUPED = SECOND.assign(
+    group="b",
+    kind=pd.Categorical(["b"] * 40, list("abc")),
+    blank=pd.Categorical([None] * 40),
+    last=pd.Timestamp.max,
+)
 
 
 @every_way_in

@@ -27,7 +27,7 @@ def as_rows(table):
 
 def is_repeat(seen, batch, ledger=None):
     try:
-        (ledger or Ledger(["y"]).extended(as_rows(seen))).check(as_rows(batch))
+        (ledger or Ledger(["y"]).extended(as_rows(seen))).checked(as_rows(batch))
     except NewhypError:
         return True
     return False
