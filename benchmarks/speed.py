@@ -204,7 +204,7 @@ def add():
         old = regression(table[:1000], "x1", "x2", binary=binary)
         ensemble = nh.Ensemble({"old": old}, progressbar=False, random_seed=1)
         new = regression(table[1000 : 1000 + size], *case.covariates, binary=binary)
-        # The peers leave garbage that would take a second to collect.
+        # Or the garbage of the peers before it is collected in its time.
         gc.collect()
         _, ours = timed(ensemble.add, "new", new)
         theirs = min(timed(pm.sample, model=new, chains=2, **QUIET)[1] for _ in range(2))

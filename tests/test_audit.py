@@ -27,6 +27,7 @@ ONCE_FAILED = [
     3490,
     3930,
     7211,
+    13630,
 ]
 PRIORS = priors.REAL | priors.RATE | priors.CHANCE
 

@@ -3,7 +3,8 @@
 A missed mode passes every diagnostic that is computed from draws near another, so nothing local
 is trusted until this search has found one mode that matters and no more. It climbs from draws of
 the prior, then from around the best peak and from where the rows alone would lead. Where there
-are several peaks, it goes on hopping between them until it finds no new one that matters.
+are several peaks, it climbs from fits to bands of the rows, and goes on hopping between the peaks
+until it finds no new one that matters.
 """
 
 from collections.abc import Sequence
@@ -146,6 +147,8 @@ class _Search:
                 afield = starts.likeliest_afield(self.louder, peaks[0], draws, self.rng)
             far = starts.where_rows_lead(self.louder, peaks[0], afield)
         peaks = self._joined(peaks, np.vstack([far, near]))
+        if small and isinstance(self.cheap, Target) and (peaks[1:] or self.mixture):
+            peaks = self._joined(peaks, starts.from_bands(self.cheap, peaks))
         for _ in range(HOPPING_ROUNDS if small and (peaks[1:] or self.mixture) else 0):
             known, count = peaks, max(len(draws), 24)
             peaks = self._joined(known, starts.hops(self.cheap, known, count, self.rng))

@@ -6,9 +6,11 @@ tight one never leave it.
 
 import numpy as np
 
+from pymc_newhyp.data.rows import Block
 from pymc_newhyp.inference.climbing import Peak, climb
 from pymc_newhyp.inference.curvature import FEW_COORDINATES
-from pymc_newhyp.inference.target import LogDensity
+from pymc_newhyp.inference.target import LogDensity, Target
+from pymc_newhyp.model.layout import Factoring
 
 # Lines from a peak, and distances along them in its standard deviations.
 RAYS, RADII = 32, 2.0 ** np.arange(1, 8)
@@ -16,6 +18,7 @@ RAYS, RADII = 32, 2.0 ** np.arange(1, 8)
 TRIALS, BEST = 2048, 6
 # The power of the likelihood at which it drowns the prior.
 LOUDER = 1e4
+BANDS = 5
 
 
 def beyond_bends(target: LogDensity, peak: Peak, rng: np.random.Generator) -> np.ndarray:
@@ -54,6 +57,27 @@ def where_rows_lead(louder: LogDensity, peak: Peak, afield: np.ndarray) -> np.nd
     ends = climb(louder, np.vstack([peak.point, afield]), factor, iterations, slack=LOUDER / 10)
     points = np.unique(np.reshape([end.point for end in ends], (-1, size)), axis=0)
     return points[~(peak.distances(points) < 2)]
+
+
+def from_bands(target: Target, peaks: list[Peak]) -> np.ndarray:
+    """Starts that fit a band of the rows alone: rows of like outcomes, or the first or the last.
+
+    A mixture can write off any rows as another component's, so each cluster of them may be a mode.
+    """
+    model, starts = target.model, np.array([peak.point for peak in peaks[:3]])
+    whole = [block for block in target.blocks if block.weights is None]
+    if not whole or whole[-1].rows.count < BANDS or model.factoring is not Factoring.INDEPENDENT:
+        return starts[:0]
+    rows = whole[-1].rows
+    bands = np.array_split(np.arange(rows.count), 3)[::2]
+    for outcome in model.outcomes[:1]:
+        values = rows.columns[outcome.column].reshape(rows.count, -1)[:, 0]
+        bands += np.array_split(np.argsort(values), BANDS)
+    ends = []
+    for band in bands:
+        alone = Target(model, [Block(rows.take(band), power=target.information / len(band))])
+        ends += climb(alone, starts, iterations=15, slack=1.0)[:1]
+    return np.reshape([end.point for end in ends], (-1, starts.shape[1]))
 
 
 def hops(target: LogDensity, peaks: list[Peak], count: int, rng: np.random.Generator) -> np.ndarray:

@@ -278,7 +278,10 @@ FAMILIES = {
         lambda y, x, w, s, m: mixture(y, w, (m, s), (0, 30)),
         lambda y, x, w, s, m: either(w, normal(y, m, s), normal(y, 0, np.log(30))),
         noisy(),
-        {2: lambda y, x, w, s: spread_over(y, 15)},
+        {
+            1: lambda y, x, w: np.log(y.std()) + np.array([-0.3, 0, 0.3]),
+            2: lambda y, x, w, s: np.r_[spread_over(y, 15), y.mean()],
+        },
     ),
     "line with outliers": Family(
         "mixture",
