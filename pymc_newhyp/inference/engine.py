@@ -225,8 +225,11 @@ class _Attempt:
         possible = fit.log_weights > -np.inf
         if fit.effective_size > 4 * target.size + 30:
             self.start = partial(fit.resampled, len(fit.points), self.rng)
-        elif not self.start and possible.mean() > 0.9 and fit.log_weights[possible].std() < 15:
-            self.start = fit.points[possible].copy
+        elif not self.start and possible.mean() > 0.9:
+            with np.errstate(over="ignore"):
+                self.start = (
+                    fit.points[possible].copy if fit.log_weights[possible].std() < 15 else None
+                )
         return None
 
     def _per_mode(self) -> Fit | None:
