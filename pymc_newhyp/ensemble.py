@@ -130,7 +130,7 @@ class Ensemble:
         guess: Mapping[str, float] | pd.Series | None = None,
         replay: bool = False,
     ) -> Self:
-        """Add a hypothesis, with the weight of Prop. 1 and the prior of Prop. 3.
+        """Add a hypothesis, with the weight of Prop. 1 and a prior that has learnt from the past.
 
         It is scored only on rows that arrive later, not on the outcomes it holds.
 
@@ -138,18 +138,21 @@ class Ensemble:
         ----------
         name : str
         model : pymc.Model, bambi.Model or Hypothesis
+            Build it on real rows, such as the next batch. They show how a new input goes with the
+            old ones.
         data : DataFrame or mapping of arrays, optional
             All the rows seen, to fill in columns that the ensemble's table lacks. It must agree
             with the columns that the table has.
         design : DataFrame or mapping of arrays, optional
             Rows, without outcomes, at which the old hypotheses forecast. By default those that
-            `model` holds, and a sample of the stored rows if they have its inputs.
+            `model` holds, and a sample of the rows seen unless it inherits those.
         strength : "auto" or float
-            How many rows the forecast counts for; 0 leaves the prior as it is. "auto" mixes 1, 8,
-            64 and 512, and lets the data choose.
+            With "auto" it inherits the old rows, with any input that they lack integrated out, and
+            Prop. 3 shapes what they leave free. A number is Prop. 3 alone, with a forecast that
+            counts for so many rows; 0 leaves the prior as it is.
         self_forecast : {None, "prior", "implicit"}
             Include the newcomer's own forecast: from its prior, as in the paper's eq. 11, or from
-            its tilted prior.
+            its tilted prior. It then inherits nothing.
         guess : mapping, optional
             Prior guess over the old hypotheses and the new one. Uniform by default.
         replay : bool

@@ -7,6 +7,7 @@ With the newcomer's own prior `G`, its likelihood `m` and the forecast `f`,
 
 The strength `s` is how many rows the forecast counts for. The paper has `s = 1`.
 `tilt_towards` makes `L` from a forecast, and `Newcomer` gets that forecast from an ensemble.
+By default a newcomer inherits the past, and `by_default` tilts only what that leaves free.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -16,22 +17,24 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from pymc_newhyp import hypothesis
+from pymc_newhyp import hypothesis, inheritance
 from pymc_newhyp.data.batch import Batch
 from pymc_newhyp.data.rows import Rows
 from pymc_newhyp.errors import NewhypError, about
 from pymc_newhyp.forecast import Forecast, Forecaster, even_draws
 from pymc_newhyp.inference import posterior, quadrature
-from pymc_newhyp.inference.fit import to_weights
-from pymc_newhyp.inference.posterior import Posterior, Tilt
+from pymc_newhyp.inference.fit import Fit, to_weights
+from pymc_newhyp.inference.posterior import Past, Posterior, Tilt
 from pymc_newhyp.inference.target import Target
 from pymc_newhyp.limits import check_number
 from pymc_newhyp.model.interface import Model
 from pymc_newhyp.model.layout import Factoring, Outcome
 from pymc_newhyp.streams import Stream
 
-AUTO_STRENGTHS = (1, 8, 64, 512)
-UNTILTED_SHARE = 0.001
+# The default's strengths beside the past, and where there is little of that to inherit.
+BESIDE_PAST, BESIDE_GROUPS, WITHOUT_PAST = 8, 2, (8, 64)
+# The shares of the model's own prior, and of the past alone where that is too loose to give draws.
+OWN_SHARE, LOOSE_SHARE = 0.001, 0.009
 MAX_STRENGTH = 1e9
 # Evaluations of a row's likelihood to spend on a tilt's error.
 ERROR_BUDGET = 8e6
@@ -42,29 +45,58 @@ MAX_SELF_FORECASTS, SETTLED = 40, 0.005
 Draws = Mapping[str, np.ndarray]
 
 
-def strength_mixture(strength: Any, rows_seen: int) -> tuple[np.ndarray, np.ndarray]:
-    """The strengths, in rising order, and the prior probability of each."""
-    if not (isinstance(strength, str) and strength == "auto"):
-        return np.array([check_number(strength, "strength", 0, MAX_STRENGTH)]), np.ones(1)
-    tilted = [s for s in AUTO_STRENGTHS if s <= rows_seen]
-    shares = np.array([UNTILTED_SHARE, *((1 - UNTILTED_SHARE) / len(tilted) for _ in tilted)])
-    return np.array([0.0, *tilted]), shares / shares.sum()
+def of_strength(strength: Any) -> Tilt:
+    """Prop. 3 alone, still without its forecast."""
+    return Tilt(strengths=np.array([check_number(strength, "strength", 0, MAX_STRENGTH)]))
+
+
+def by_default(
+    model: Model, past: Past, design: Rows, rows_seen: int, tolerance: float
+) -> tuple[Tilt, Sequence[Fit]]:
+    """The default's components, still without a forecast, and fits of the first of them."""
+
+    def mixture(strengths: Sequence[float], shares: Sequence[float]) -> Tilt:
+        rest = (1 - OWN_SHARE) * np.array(shares) / sum(shares)
+        return Tilt((), np.array([0.0, *strengths]), np.r_[OWN_SHARE, rest], past=past)
+
+    if not past.blocks or (past.reason and past.rows < max(WITHOUT_PAST)):
+        strengths = sorted({min(strength, rows_seen) for strength in WITHOUT_PAST})
+        return mixture(strengths, [1] * len(strengths)) if rows_seen else Tilt(), ()
+    block = past.blocks[-1]
+    if block.unknown and inheritance.distinct_outcomes(model, block.rows) <= inheritance.FEW_VALUES:
+        # Such outcomes do not show how much noise there is, so any effect could have been hidden.
+        # The larger it is, the more room it leaves each other slope, which the tilt must outweigh.
+        known = sum(block.rows.columns[name][0].size for name in model.inputs)
+        return mixture([max(BESIDE_PAST, 2.5 * known)], [1]), ()
+    if block.unknown and block.unknown.levels > 1 and len(model.hierarchy.scales) > 1:
+        # No sampler follows a hierarchy over unknown groups to where it would leave no noise.
+        return mixture([BESIDE_GROUPS], [1]), ()
+    # The choice is part of the prior, so it must not vary with the user's seed.
+    try:
+        alone = posterior.enter(model, mixture([0], [1]), tolerance, np.random.default_rng(0))
+    except NewhypError:
+        if not block.unknown:
+            raise
+        whole = past.blocks[:-1]
+        rows, reason = sum(x.rows.count for x in whole), "the prior that they make cannot be fitted"
+        return by_default(
+            model, Past(whole, rows, past.lacking, reason), design, rows_seen, tolerance
+        )
+    if design.count and inheritance.is_loose(model, alone.prior_fits[1], design, block.rows):
+        return mixture([0, BESIDE_PAST], [LOOSE_SHARE, 1 - LOOSE_SHARE]), alone.prior_fits
+    return alone.tilt, alone.prior_fits
 
 
 def tilt_towards(
-    model: Model,
-    design: Rows,
-    draws: Draws,
-    strengths: np.ndarray,
-    shares: np.ndarray,
-    rng: np.random.Generator,
+    model: Model, design: Rows, draws: Draws, tilt: Tilt, rng: np.random.Generator
 ) -> Tilt:
-    """Prop. 3, for the forecast `draws` of each of the model's outcome columns at `design`."""
+    """The `tilt` with Prop. 3's `L`, for the forecast `draws` of each outcome at `design`."""
     if model.factoring is Factoring.JOINT or not draws:
         reason = model.own_rows_reason or "it has no observed variable to forecast."
         raise NewhypError(f"its prior cannot be tilted, because {reason}")
-    blocks, left_out = quadrature.integrate(_integrand(model, design, draws), strengths.max(), rng)
-    return Tilt(blocks, strengths, shares, design.count, left_out)
+    integrand = _integrand(model, design, draws)
+    blocks, left_out = quadrature.integrate(integrand, tilt.strengths.max(), rng)
+    return replace(tilt, blocks=blocks, design_rows=design.count, left_out=left_out)
 
 
 def _integrand(model: Model, design: Rows, draws: Draws) -> quadrature.Integrand:
@@ -88,13 +120,17 @@ class Newcomer:
 
     def tilted(
         self,
-        strengths: np.ndarray,
-        shares: np.ndarray,
+        plan: Tilt,
+        fits: Sequence[Fit],
         self_forecast: str | None,
         weight: float,
         tolerance: float,
     ) -> Posterior:
-        """Its prior. With `self_forecast`, it joins the forecast at its `weight`."""
+        """Its prior, with the components of `plan`, of which the first may have `fits` already.
+
+        With `self_forecast`, it joins the forecast at its `weight`.
+        """
+        strengths = plan.strengths
 
         def fitted(halves: Sequence[Draws], tolerance: float) -> Posterior:
             with about(self.name):
@@ -102,8 +138,9 @@ class Newcomer:
                 if halves:
                     draws = {n: np.concatenate([half[n] for half in halves]) for n in halves[0]}
                     rng = self.rng(Stream.QUADRATURE)
-                    tilt = tilt_towards(self.model, self.rows, draws, strengths, shares, rng)
-                return posterior.enter(self.model, tilt, tolerance, self.rng(Stream.TILTED_PRIOR))
+                    tilt = tilt_towards(self.model, self.rows, draws, plan, rng)
+                rng = self.rng(Stream.TILTED_PRIOR)
+                return posterior.enter(self.model, tilt, tolerance, rng, fits)
 
         own = fitted([], LOOSE) if self_forecast == "prior" else None
         halves = self._forecast(own, weight, strengths.max())
@@ -193,8 +230,7 @@ def tilt_prior(model: Any, forecast: Forecast, *, strength: float = 1.0) -> pm.M
     """
     if not isinstance(forecast, Forecast):
         raise NewhypError("`forecast` must come from `Ensemble.forecast` or `Forecast.from_draws`.")
-    strengths, shares = np.array([check_number(strength, "strength", 0, MAX_STRENGTH)]), np.ones(1)
-    reader = hypothesis.read(model)
+    plan, reader = of_strength(strength), hypothesis.read(model)
     own = reader.model
     design = (
         own.held.only(own.inputs)
@@ -202,8 +238,8 @@ def tilt_prior(model: Any, forecast: Forecast, *, strength: float = 1.0) -> pm.M
         else reader.inputs(Batch(forecast.design))
     )
     draws = _draws_by_column(own, forecast, design.count)
-    tilt = tilt_towards(own, design, draws, strengths, shares, np.random.default_rng(0))
-    return own.tilted(reader.pymc_model, tilt.blocks, strengths, np.zeros(1))
+    tilt = tilt_towards(own, design, draws, plan, np.random.default_rng(0))
+    return own.tilted(reader.pymc_model, tilt.components, np.zeros(1))
 
 
 def _draws_by_column(model: Model, forecast: Forecast, rows: int) -> dict[str, np.ndarray]:

@@ -54,6 +54,6 @@ def test_refusals_name_the_users_columns():
     with refused(ens, "no column 'y'"):
         ens.update(SECOND[["x"]])
     with refused(ens, "design="):
-        ens.add("new", line(SECOND, "z"))
+        ens.add("new", line(SECOND[:0], "z"))
     with refused(ens, "different outcomes"):
         ens.add("new", formula("np.exp(y) ~ x", SECOND))

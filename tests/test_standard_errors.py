@@ -49,11 +49,11 @@ def test_the_errors_of_a_streamed_score_and_of_its_weight_are_calibrated():
     np.testing.assert_allclose(weight_errors, weights * (1 - weights) * errors)
 
 
-@pytest.mark.parametrize(("strength", "largest"), [("auto", 0.03), (1e6, 2.0)])
+@pytest.mark.parametrize(("strength", "largest"), [("auto", 0.03), (64, 0.03), (1e6, 2.0)])
 def test_a_newcomers_error_counts_the_noise_of_its_forecast(strength, largest):
     rows, scores, errors = simulate(900), [], []
     # At the large strength, rows from another regime make the score turn on the forecast.
-    later = rows[600:].assign(y=rows["y"] + (strength != "auto"))
+    later = rows[600:].assign(y=rows["y"] + (strength == 1e6))
     for seed in range(12):
         ens = start({"old": line(rows[:600], "x")}, random_seed=seed)
         view = ens.add("new", line(later[:20], "x"), strength=strength).update(later)["new"]

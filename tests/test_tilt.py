@@ -56,7 +56,7 @@ def test_a_forecast_is_conditioned_on_the_newcomers_support():
     ens = start({"normal": line(FIRST)})
     with pm.Model() as model:
         pm.Gamma("outcome", 2, pm.HalfNormal("rate", 5), observed=pm.Data("y", [1.0, 2.0]))
-    left_out = ens.add("gamma", model).summary().loc["gamma", "left_out"]
+    left_out = ens.add("gamma", model, strength=8).summary().loc["gamma", "left_out"]
     assert left_out == pytest.approx(stats.norm.cdf(-FIRST["y"].mean()), abs=0.02)
 
 

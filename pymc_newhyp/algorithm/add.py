@@ -1,14 +1,17 @@
 """Algorithm 1 (b) and (c): a new hypothesis gets its weight and its prior."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from scipy.special import logsumexp
 
-from pymc_newhyp.algorithm import comparable, design, matching
+from pymc_newhyp import inheritance, tilt
+from pymc_newhyp.algorithm import comparable, design, matching, old_rows
+from pymc_newhyp.algorithm.old_rows import OldRows
 from pymc_newhyp.algorithm.start import check_names, fit_held_rows, read_models, ruled_out
 from pymc_newhyp.algorithm.state import Member, State
 from pymc_newhyp.data.batch import Batch
@@ -16,9 +19,10 @@ from pymc_newhyp.data.guard import is_distinctive
 from pymc_newhyp.data.rows import Rows
 from pymc_newhyp.errors import NewhypError, about
 from pymc_newhyp.inference import posterior
+from pymc_newhyp.inference.fit import Fit
+from pymc_newhyp.inference.posterior import Past, Tilt
 from pymc_newhyp.model.reader import Reader
 from pymc_newhyp.parallel import Runner
-from pymc_newhyp.tilt import Newcomer, strength_mixture
 from pymc_newhyp.weights import extend_log_weights, read_log_guess
 
 
@@ -37,7 +41,7 @@ def add(
         raise NewhypError(
             f"`self_forecast` must be None, 'prior' or 'implicit', not {self_forecast!r}."
         )
-    strengths, shares = strength_mixture(strength, state.table.count)
+    plan = None if isinstance(strength, str) and strength == "auto" else tilt.of_strength(strength)
     reader, log_guess = _read_newcomer(state, name, model, guess)
     state, data = _with_data(state, data)
     reader, first = _found_in_table(state, name, reader, data)
@@ -45,30 +49,67 @@ def add(
     if first == 0 and reader.model.held.count >= state.table.count:
         state = matching.with_columns_of(state, reader)
     step, tolerance = state.step + 1, state.settings.tolerance
+    given = None if given_design is None else Batch(given_design, state.table.levels)
+    # A design passes every guard, even if the past leaves no need for it.
+    for member in state.live:
+        if given and not member.by_rule:
+            member.inputs(given)
+    old = cache(partial(old_rows.gather, state, reader, first, data, given))
 
     # (b) Its weight, by Prop. 1.
     log_weights = extend_log_weights(state.log_weights, log_guess)
 
-    # (c) Its prior, by Prop. 3, from what the others forecast at the design.
-    if strengths.any():
-        chosen = design.choose(state, name, reader, first, given_design)
-        old = [member.forecaster(chosen.rows[member.name]) for member in state.live]
-        rows, rng = chosen.rows[name], partial(state.settings.rng, step)
-        newcomer = Newcomer(
-            name, reader.model, rows, old, state.live_log_weights, state.outcomes, rng
+    # (c) Its prior: the past, and Prop. 3 for what that leaves free.
+    fits: Sequence[Fit] = ()
+    if not plan:
+        with about(name):
+            plan, fits = _default_plan(
+                state, reader, first, given, None if self_forecast else old()
+            )
+    borrowed: tuple[str, ...] = ()
+    if plan.strengths.any():
+        inherits = bool(plan.past.blocks) and not plan.past.reason
+        chosen = design.choose(state, name, reader, first, given, old, inherits)
+        others = [i for i, member in enumerate(state.live) if member.name in chosen.rows]
+        forecasters = [
+            m.forecaster(chosen.rows[m.name]) for m in state.live if m.name in chosen.rows
+        ]
+        rows, rng, borrowed = chosen.rows[name], partial(state.settings.rng, step), chosen.borrowed
+        newcomer = tilt.Newcomer(
+            name,
+            reader.model,
+            rows,
+            forecasters,
+            state.live_log_weights[others],
+            state.outcomes,
+            rng,
         )
-        prior = newcomer.tilted(
-            strengths, shares, self_forecast, np.exp(log_weights[-1]), tolerance
-        )
+        prior = newcomer.tilted(plan, fits, self_forecast, np.exp(log_weights[-1]), tolerance)
         prior = replace(prior, tilt=replace(prior.tilt, design_rows=rows.count // chosen.copies))
-        member = Member(name, reader.snapshot(), prior, "added", step, borrowed=chosen.borrowed)
     else:
         with about(name):
-            prior = posterior.enter(
-                reader.model, posterior.Tilt(), tolerance, state.settings.rng(step)
-            )
-        member = Member(name, reader, prior, "added", step)
+            prior = posterior.enter(reader.model, plan, tolerance, state.settings.rng(step), fits)
+    reader = reader.snapshot() if prior.tilt.changes_prior else reader
+    copied = old().copied if old.cache_info().currsize else ()
+    member = Member(name, reader, prior, "added", step, borrowed=borrowed, copied=copied)
     return state.after("add", [*state.members, member], log_weights)
+
+
+def _default_plan(
+    state: State, reader: Reader, first: int | None, given: Batch | None, old: OldRows | None
+) -> tuple[Tilt, Sequence[Fit]]:
+    """If the newcomer holds rows of the table, they start at `first`."""
+    model, count, past = reader.model, state.table.count, Past()
+    held = model.held.only(model.inputs)
+    own = held if given is None else reader.inputs(given)
+    if given and not own.count:
+        raise NewhypError("`design` has no rows. Pass some, or leave it out.")
+    if old:
+        # A design may be a grid, so only real rows show how a new input goes with the old.
+        later = held if first is None else held.take(slice(count - first, None))
+        past = inheritance.past_of(model, old.rows, later)
+        past = replace(past, lacking=old_rows.columns_lacking(state, reader, past.lacking))
+    return tilt.by_default(model, past, own, count, state.settings.tolerance)
 
 
 def replay(state: State, name: str, model: Any, data: Any, guess: Any, runner: Runner) -> State:

@@ -1,16 +1,19 @@
 """The design: the rows at which the old hypotheses forecast for a newcomer."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
+from pymc_newhyp.algorithm.old_rows import OldRows
 from pymc_newhyp.algorithm.state import Member, State
 from pymc_newhyp.data.batch import Batch, MissingColumn
 from pymc_newhyp.data.rows import Rows
 from pymc_newhyp.errors import NewhypError, about
+from pymc_newhyp.inheritance import filled_in
 from pymc_newhyp.model.layout import Factoring
 from pymc_newhyp.model.reader import Reader
 
@@ -32,24 +35,60 @@ class Design:
     copies: int = 1
 
 
-def choose(state: State, name: str, reader: Reader, first: int | None, given: object) -> Design:
+def choose(
+    state: State,
+    name: str,
+    reader: Reader,
+    first: int | None,
+    given: Batch | None,
+    old: Callable[[], OldRows],
+    inherits: bool,
+) -> Design:
     """The design that the user has `given`, or else the newcomer's rows and some of the table's.
 
-    If the newcomer holds rows of the table, they start at `first`.
+    It needs none of the table's if it `inherits` them.
     """
+    try:
+        return _choose(state, name, reader, first, given, old, inherits)
+    except MissingColumn:
+        # A newcomer that has not been scored has nothing to add to the others' forecast.
+        scored = [member for member in state.live if not member.by_rule]
+        if not 0 < len(scored) < len(state.live):
+            raise
+        state = replace(state, members=tuple(scored))
+        return _choose(state, name, reader, first, given, old, inherits)
+
+
+def _choose(
+    state: State,
+    name: str,
+    reader: Reader,
+    first: int | None,
+    given: Batch | None,
+    old: Callable[[], OldRows],
+    inherits: bool,
+) -> Design:
     # The design is part of the newcomer's prior, so it must not vary with the user's seed.
-    rng, held = np.random.default_rng(0), reader.model.held.count
+    rng, held = np.random.default_rng(0), reader.model.held
     models = [reader.model, *(member.model for member in state.live)]
     independent = all(model.factoring is Factoring.INDEPENDENT for model in models)
     if given is not None:
-        batch = Batch(given, state.table.levels)
         with about(name):
-            own = reader.inputs(batch)
-        design = Design({name: own} | {member.name: member.inputs(batch) for member in state.live})
-    elif independent and not (first == 0 and held >= state.table.count):
-        design = _held_rows(state, name, reader, first, _sample_of_table(state, name, reader, rng))
+            own = reader.inputs(given)
+        design = Design({name: own} | {member.name: member.inputs(given) for member in state.live})
     else:
-        design = _held_rows(state, name, reader, first, {})
+        enough = held.count and (inherits or (first == 0 and held.count >= state.table.count))
+        exact = partial(_from_table, state, reader)
+        more = _sample_of_table(state, name, exact, rng) if independent and not enough else {}
+        try:
+            design = _held_rows(state, name, reader, first, more)
+        except MissingColumn:
+            # A newcomer that leaves out a covariate has no rows at which the others can forecast.
+            for own_at in (exact, partial(_with_held_inputs, reader, old)):
+                more = more or _sample_of_table(state, name, own_at, np.random.default_rng(0))
+            if not more:
+                raise
+            design = Design(more)
     if not (count := design.rows[name].count):
         raise NewhypError(
             f"Hypothesis {name!r} has no rows for the others to forecast at. "
@@ -83,9 +122,6 @@ def _held_rows(
                     continue
             rows[member.name] = _from_containers(member, reader)
         except NewhypError as error:
-            # A newcomer that leaves out a covariate has no rows at which the others can forecast.
-            if more := more or _sample_of_table(state, name, reader, np.random.default_rng(0)):
-                return Design(more)
             raise MissingColumn(
                 f"Hypothesis {member.name!r} cannot forecast at the rows that {name!r} holds. "
                 f"Pass rows with the inputs of all as `design=`.\n{error}"
@@ -138,11 +174,20 @@ def _from_table(state: State, reader: Reader, where: np.ndarray) -> Rows:
     return reader.inputs(state.table.batch(where))
 
 
+def _with_held_inputs(reader: Reader, old: Callable[[], OldRows], where: np.ndarray) -> Rows:
+    """A newcomer's inputs at some rows seen, with what those lack taken from the rows it holds."""
+    model, known = reader.model, old()
+    if not (model.held.count and np.isin(where, known.places).all()):
+        raise MissingColumn("it cannot take those rows.")
+    rows = known.rows.take(np.searchsorted(known.places, where)).only(model.inputs)
+    model.check(rows := filled_in(model, rows, model.held, np.random.default_rng(0)))
+    return rows
+
+
 def _sample_of_table(
-    state: State, name: str, reader: Reader, rng: np.random.Generator
+    state: State, name: str, own_at: Callable[[np.ndarray], Rows], rng: np.random.Generator
 ) -> dict[str, Rows]:
     """Some of the latest rows, from as far back as every hypothesis's inputs are known."""
-    readers = {name: reader} | {member.name: member.reader for member in state.live}
     count = state.table.count
     starts = {span.first for span in state.table.columns.values()}
     starts |= {0, *(count - member.posterior.store.count for member in state.live)}
@@ -150,5 +195,8 @@ def _sample_of_table(
         where = start + rng.choice(count - start, min(count - start, STORED_ROWS), replace=False)
         # Rows that the newcomer cannot take, such as those of a group it lacks, stay out.
         with suppress(NewhypError):
-            return {n: _from_table(state, each, where) for n, each in readers.items()}
+            others = {
+                member.name: _from_table(state, member.reader, where) for member in state.live
+            }
+            return {name: own_at(where)} | others
     return {}

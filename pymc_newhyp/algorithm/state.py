@@ -16,7 +16,7 @@ from pymc_newhyp.data.rows import Rows, Store
 from pymc_newhyp.data.table import Table
 from pymc_newhyp.errors import NewhypError, about
 from pymc_newhyp.forecast import Forecaster
-from pymc_newhyp.inference.posterior import Posterior
+from pymc_newhyp.inference.posterior import Posterior, Tilt
 from pymc_newhyp.model.interface import Model
 from pymc_newhyp.model.layout import Outcome
 from pymc_newhyp.model.reader import Reader
@@ -54,6 +54,8 @@ class Member:
         Why its weight is exactly zero, if it is. It then takes in no more rows.
     borrowed
         Containers whose values the old hypotheses took, by name, as their inputs to its design.
+    copied
+        The columns of the table's copy from which its `prepare` made the rows that it inherited.
     baseline_se
         The error of the earlier log scores that its weight leaves out or has forgotten.
     """
@@ -68,11 +70,30 @@ class Member:
     ruled_out: str = ""
     borrowed: tuple[str, ...] = ()
     baseline_se: float = 0.0
+    copied: tuple[str, ...] = ()
 
     @property
     def by_rule(self) -> bool:
         """Whether its weight is Prop. 1's alone, the same for a good model and a bad one."""
         return self.origin == "added" and not self.posterior.rows_scored
+
+    @cached_property
+    def as_fitted(self) -> Member:
+        """For reports: a newcomer not yet scored, with the rows it inherited whole as its own."""
+        posterior, tilt = self.posterior, self.posterior.tilt
+        if not self.by_rule or not tilt.past.blocks or tilt.past.lacking:
+            return self
+        store = Store().extended(tilt.past.blocks[0].rows)
+        fitted = Posterior(
+            self.model,
+            Tilt(tilt.blocks, tilt.strengths[1:], tilt.shares[1:]),
+            store,
+            posterior.fits[1:],
+            np.array([fit.log_evidence for fit in posterior.prior_fits[1:]]),
+            posterior.normaliser_errors[1:],
+            rows_unscored=store.count,
+        )
+        return replace(self, posterior=fitted)
 
     @property
     def model(self) -> Model:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_newhyp.algorithm import comparable, forgetting, matching
+from pymc_newhyp.algorithm import comparable, forgetting, matching, old_rows
 from pymc_newhyp.algorithm.start import ruled_out
 from pymc_newhyp.algorithm.state import Member, Settings, State
 from pymc_newhyp.data.batch import Batch, is_fresh
@@ -69,6 +69,9 @@ def update(state: State, batch: Batch, allow_repeat: bool, runner: Runner) -> St
                 raise member.model.cannot_take_rows()
         columns_read |= member.reader.columns_read(batch, state.outcomes)
     table = state.table.extended(outcomes, batch, columns_read)
+    for member in state.live:
+        if member.copied and member.by_rule:
+            old_rows.check_copy(member, table, rows[member.name])
     learnt = _update_members(state, table, rows, runner)
     members = [learnt[m.name].member if m.name in learnt else m for m in state.members]
     results = np.array([learnt[n][1:] if n in learnt else [np.nan] * 3 for n in state.names])

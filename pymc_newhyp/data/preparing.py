@@ -22,7 +22,7 @@ def run(prepare: Prepare, rows: Any) -> Mapping[str, Any]:
     except (NewhypError, MemoryError):
         raise
     except Exception as error:
-        if (column := _looked_up(error)) is not None:
+        if (column := looked_up(error)) is not None:
             raise MissingColumn(
                 f"its `prepare` looks up {column!r}, and does not find it. If that is a column, "
                 "add it to the rows."
@@ -33,7 +33,8 @@ def run(prepare: Prepare, rows: Any) -> Mapping[str, Any]:
     return prepared
 
 
-def _looked_up(error: Exception) -> Any:
+def looked_up(error: BaseException) -> Any:
+    """The column that a `prepare` did not find, if that is the error."""
     if isinstance(error, AttributeError) and isinstance(error.obj, pd.DataFrame):
         return error.name
     return error.args[0] if isinstance(error, KeyError) and error.args else None
@@ -46,7 +47,7 @@ def with_stand_ins(prepare: Prepare, inputs: Collection[str], outcomes: Collecti
         try:
             return prepare(Batch(rows).take(slice(None)))
         except (KeyError, AttributeError) as error:
-            column = _looked_up(error)
+            column = looked_up(error)
             if not isinstance(column, str) or column in rows:
                 raise
             with suppress(NewhypError):

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+
+type Rule = Literal["normal", "three points", "zoom"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +23,12 @@ class Rows:
     def take(self, index: slice | np.ndarray) -> Rows:
         count = len(range(self.count)[index]) if isinstance(index, slice) else len(index)
         return Rows({name: values[index] for name, values in self.columns.items()}, count)
+
+    @property
+    def complete(self) -> np.ndarray:
+        """Whether each row is free of NaN."""
+        gaps = [np.isnan(x).any(axis=tuple(range(1, x.ndim))) for x in self.columns.values()]
+        return ~np.any([np.zeros(self.count, bool), *gaps], axis=0)
 
     def repeated(self, times: int) -> Rows:
         return self.take(np.tile(np.arange(self.count), times))
@@ -42,15 +50,75 @@ class Rows:
 
 
 @dataclass(frozen=True, eq=False)
+class Unknown:
+    """How the inputs that some rows lack are distributed, given those that they have.
+
+    The rows stand once for each of the `levels` of the unknown codes, level by level, weighted by
+    its probability, and with the unknown numbers at their means.
+
+    Attributes
+    ----------
+    loadings
+        For each container, what each of some independent standard normals adds to a row.
+    bounds
+        For each container that the model cannot take everywhere, its least and greatest values.
+    features, ratios
+        The error of those means and probabilities at each row is `features` times standard
+        normals. `ratios` has each feature's sum of squares over the rows.
+    df
+        The degrees of freedom with which the loadings are known.
+    rule
+        How to integrate, which depends on the outcome: normal, binary or any other.
+    """
+
+    levels: int
+    loadings: Mapping[str, np.ndarray]
+    bounds: Mapping[str, np.ndarray]
+    features: np.ndarray
+    ratios: np.ndarray
+    df: float
+    rule: Rule = "zoom"
+
+    @property
+    def size(self) -> int:
+        """The number of standard normals."""
+        return max(map(len, self.loadings.values()), default=0)
+
+    @property
+    def cost(self) -> int:
+        """How many evaluations of the likelihood one row takes."""
+        sides = 2 * self.size * (self.size > 1)
+        nodes = {"normal": 3 * (sides or 3), "three points": sides + 6, "zoom": sides + 24}
+        return self.levels * (nodes[self.rule] if self.size else 1 + 2 * (self.rule == "normal"))
+
+    def moved(self, rows: Rows, normals: np.ndarray) -> Rows:
+        """With these values of the standard normals, of shape (rows, size) or (size,)."""
+        columns = {
+            n: rows.columns[n] + np.tensordot(normals, x, 1) for n, x in self.loadings.items()
+        }
+        return rows.with_columns(columns | {n: columns[n].clip(*x) for n, x in self.bounds.items()})
+
+
+@dataclass(frozen=True, eq=False)
 class Block:
-    """A term of a log likelihood: `power` times the sum over `rows`, each with its weight."""
+    """A term of a log likelihood: `power` times the sum over `rows`, each with its weight.
+
+    With `unknown`, it is their likelihood with some inputs integrated out.
+    """
 
     rows: Rows
     weights: np.ndarray | None = None
     power: float = 1.0
+    unknown: Unknown | None = None
 
     def raised(self, power: float) -> Block:
-        return Block(self.rows, self.weights, self.power * power)
+        return replace(self, power=self.power * power)
+
+    def tempered(self, share: float) -> Block:
+        """As if there were only this share of its rows, whose unknown inputs are known as well."""
+        assert self.unknown and self.weights is not None
+        unknown = replace(self.unknown, ratios=share * self.unknown.ratios)
+        return replace(self, weights=share * self.weights, unknown=unknown)
 
     @property
     def row_weights(self) -> np.ndarray:

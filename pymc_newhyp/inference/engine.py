@@ -21,6 +21,7 @@ from pymc_newhyp.inference import (
     soundness,
 )
 from pymc_newhyp.inference.adaptive_mixture import Guides
+from pymc_newhyp.inference.chains import MAX_WALK_SIZE
 from pymc_newhyp.inference.climbing import Peak, can_climb, climb
 from pymc_newhyp.inference.fit import Fit, resample
 from pymc_newhyp.inference.modes import Landscape
@@ -29,6 +30,8 @@ from pymc_newhyp.inference.route import Route, Situation, choose_route
 from pymc_newhyp.inference.target import Target
 
 PARTICLES = 256
+# A sketch has twice this many rows, and tempering starts where it counts for so many.
+SKETCH_ROWS, SKETCH_STRENGTH = 100, 8
 # Known points that a search also climbs from.
 LEADS = 4
 # How many draws' worth of weight may be cut from the heaviest. They lie in the tails.
@@ -41,6 +44,7 @@ def first_fit(
 ) -> Fit:
     """Fit a target from its prior. `hint` holds draws that may be near it, and are not trusted."""
     attempt = _Attempt(target, tolerance, rng)
+    attempt.sketch = next((sketch(x, rng) for x in target.blocks if x.unknown), None)
     if hint is not None:
         hint = hint[:: -(-len(hint) // 4096)]
         hint = np.unique(hint[target.log_density(hint) > -np.inf], axis=0)
@@ -51,6 +55,15 @@ def first_fit(
             # They are not the posterior, but may still show a mode that the search would miss.
             attempt.known = rng.permutation(hint)[:LEADS]
     return attempt.follow(_situation(target))
+
+
+def sketch(block: Block, rng: np.random.Generator) -> Block:
+    """A plain likelihood worth one of a block's rows, where unknown inputs have no effect."""
+    assert block.unknown
+    chosen = np.tile(resample(block.row_weights, SKETCH_ROWS, rng), 2)
+    normals = rng.standard_normal((SKETCH_ROWS, block.unknown.size))
+    rows = block.unknown.moved(block.rows.take(chosen), np.vstack([normals, -normals]))
+    return Block(rows, np.full(rows.count, 1 / rows.count))
 
 
 def advance(
@@ -139,6 +152,8 @@ class _Attempt:
     old, start, known
         Earlier draws, a way to make draws near the posterior, and a few points to search from.
         They only save work.
+    sketch
+        Of rows with unknown inputs. They make a long ridge, which tempering enters from here.
     least
         A log evidence that a rejected route has shown to be reached, which binds the next.
     """
@@ -149,6 +164,7 @@ class _Attempt:
     old: Fit | None = None
     start: Callable[[], np.ndarray] | None = None
     known: np.ndarray | None = None
+    sketch: Block | None = None
     landscape: Landscape | None = None
     least: float = -np.inf
 
@@ -185,7 +201,8 @@ class _Attempt:
         if self.old:
             leads = np.vstack([minor_modes.leaders(self.old, LEADS), leads])
         self.landscape = landscape = modes.survey(target, leads, rng)
-        self.guides = Guides(landscape.landmarks, partial(_tempered_draws, target, landscape, rng))
+        independent = None if self.sketch else partial(_tempered_draws, target, landscape, rng)
+        self.guides = Guides(landscape.landmarks, independent)
         if not landscape.multimodal and (peak := self._peak) and landscape.peaks[1:]:
             # The old draws may sit on a peak that no longer matters.
             self.old, self.start = None, partial(importance.laplace(peak).draw, PARTICLES, rng)
@@ -259,6 +276,14 @@ class _Attempt:
         """Draws near the posterior: old ones if they can be trusted, or else by SMC."""
         target, landscape, rng = self.target, self.landscape, self.rng
         landmarks = self.guides.landmarks
+        if self.sketch and landscape:
+            near = Target(target.model, [self.sketch.raised(SKETCH_STRENGTH)])
+            points = first_fit(near, 1.0, rng).resampled(
+                PARTICLES * (1 + landscape.multimodal), rng
+            )
+            added = [*target.blocks, self.sketch.raised(-SKETCH_STRENGTH)]
+            points = smc.temper(near, added, points, target.size <= MAX_WALK_SIZE, rng).points
+            return _with_peaks(points, landscape, target, rng)
         if not (landscape and landscape.multimodal):
             if self.start:
                 return self.start()

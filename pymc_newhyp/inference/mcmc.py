@@ -18,7 +18,7 @@ from pymc_newhyp.inference.chains import (
 )
 from pymc_newhyp.inference.fit import Fit
 from pymc_newhyp.inference.noncentring import NonCentring
-from pymc_newhyp.inference.route import MAX_MIXTURE_SIZE
+from pymc_newhyp.inference.route import MAX_MIXTURE_SIZE, MAX_RIDGE_SIZE
 from pymc_newhyp.inference.target import Target
 
 CHAINS = 128
@@ -65,6 +65,7 @@ def fit(
     The log evidence is known to be `least` or more.
     """
     size = target.size
+    largest = MAX_RIDGE_SIZE if any(block.unknown for block in target.blocks) else MAX_MIXTURE_SIZE
     count = CHAINS * (4 if multimodal and size <= 30 else 1)
     starts = points[rng.choice(len(points), count, replace=len(points) < count)]
     plan = Round(points, starts, multimodal, clustered=multimodal)
@@ -76,7 +77,7 @@ def fit(
         pooled = np.concatenate(draws)
         plain = centring.backward(pooled).reshape(draws.shape)
         stuck = discrete_stickiness(plain[..., target.model.prior.discrete_coordinates])
-        if attempt < 2 and size <= MAX_MIXTURE_SIZE and stuck < MAX_STICKINESS:
+        if attempt < 2 and size <= largest and stuck < MAX_STICKINESS:
             moved = guides.mapped(centring.forward)
             found, shown = adaptive_mixture.refine(chains.target, pooled, moved, tolerance, rng)
             least = max(least, shown)

@@ -1,7 +1,7 @@
-"""What one hypothesis has learnt: a fit for each strength of its tilt, and its log score.
+"""What one hypothesis has learnt: a fit for each component of its prior, and its log score.
 
-A tilted prior is a mixture over strengths. Each strength is followed by a fit of its own, and the
-tilt's normaliser cancels in its score: `Z(tilt + rows) / Z(tilt)`.
+A newcomer's prior is a mixture. Each component is followed by a fit of its own, and the tilt's
+normaliser cancels in its score: `Z(tilt + rows) / Z(tilt)`.
 """
 
 from __future__ import annotations
@@ -23,16 +23,32 @@ from pymc_newhyp.model.interface import Model
 
 # The share of the tolerance that a prior's normaliser may use up.
 NORMALISER_TOLERANCE = 0.6
-MINOR_STRENGTH = 0.01
+# A component with less probability is fitted loosely, and gives no draws.
+MINOR_SHARE = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Past:
+    """The likelihood of so many old `rows`, as `blocks`.
+
+    Some old rows are `lacking` these inputs. Those are integrated out, unless there is a `reason`
+    why they cannot be, and then such rows are left out.
+    """
+
+    blocks: tuple[Block, ...] = ()
+    rows: int = 0
+    lacking: tuple[str, ...] = ()
+    reason: str = ""
 
 
 @dataclass(frozen=True, eq=False)
 class Tilt:
-    """The mixture, by `shares`, of the priors `G * exp(strength * L)`, each normalised.
+    """The mixture, by `shares`, of the priors `G * past * exp(strength * L)`, each normalised.
 
-    `L` is the log likelihood of `blocks`. `design_rows` and `left_out`, the share of the forecast
-    that lay outside the model's support or far out in a heavy tail, are for reports. `errors` has
-    the Monte Carlo error of each `strength * L`, as a standard deviation over its prior.
+    The first is always without the `past`. `L` is the log likelihood of `blocks`. `design_rows` and
+    `left_out`, the share of the forecast that lay outside the model's support or far out in a heavy
+    tail, are for reports. `errors` has the Monte Carlo error of each `strength * L`, as a standard
+    deviation over its prior.
     """
 
     blocks: tuple[Block, ...] = ()
@@ -41,9 +57,27 @@ class Tilt:
     design_rows: int = 0
     left_out: float = 0.0
     errors: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    past: Past = Past()
 
     def at(self, strength: float) -> list[Block]:
         return [block.raised(strength) for block in self.blocks]
+
+    @property
+    def components(self) -> list[list[Block]]:
+        """What each component multiplies the model's own prior by."""
+        return [
+            [*(self.past.blocks if position else ()), *self.at(strength)]
+            for position, strength in enumerate(self.strengths)
+        ]
+
+    @property
+    def rows(self) -> np.ndarray:
+        """How many rows each component counts for."""
+        return self.strengths + self.past.rows * (np.arange(len(self.strengths)) > 0)
+
+    @property
+    def changes_prior(self) -> bool:
+        return bool(self.blocks or self.past.blocks)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,9 +87,9 @@ class Posterior:
     Attributes
     ----------
     fits
-        One for each strength; None where the rows are impossible.
+        One for each component; None where the rows are impossible.
     log_normalisers, normaliser_errors
-        The log integral of each strength's prior, and its standard error.
+        The log integral of each component's prior, and its standard error.
     prior_fits
         The fits of a tilted prior, before any row.
     rows_unscored
@@ -76,9 +110,7 @@ class Posterior:
         return self.store.count - self.rows_unscored
 
     def target(self, position: int) -> Target:
-        return Target(
-            self.model, [*self.tilt.at(self.tilt.strengths[position]), Block(self.store.rows)]
-        )
+        return Target(self.model, [*self.tilt.components[position], Block(self.store.rows)])
 
     @cached_property
     def _log_terms(self) -> np.ndarray:
@@ -94,7 +126,7 @@ class Posterior:
 
     @cached_property
     def shares(self) -> np.ndarray:
-        """The probability of each strength."""
+        """The probability of each component."""
         return to_weights(self._log_terms)
 
     @cached_property
@@ -127,11 +159,16 @@ class Posterior:
         """The tilted prior."""
         return replace(self, store=Store(), fits=self.prior_fits)
 
-    def particles(self) -> tuple[np.ndarray, np.ndarray]:
-        """The working draws of all strengths that matter, and their weights."""
-        live = [
-            (fit, s) for fit, s in zip(self.fits, self.shares, strict=True) if fit and s > 1e-12
-        ]
+    @cached_property
+    def _drawn_shares(self) -> np.ndarray:
+        """A minor component gives no draws, since a vague one could blow up a forecast's mean."""
+        shares = self.shares * (self.shares >= MINOR_SHARE)
+        return shares / shares.sum()
+
+    def particles(self, shares: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The working draws of all components that matter, and their weights."""
+        shares = self.shares if shares is None else shares
+        live = [(fit, s) for fit, s in zip(self.fits, shares, strict=True) if fit and s > 1e-12]
         return (
             np.vstack([fit.points for fit, _ in live]),
             np.concatenate([share * fit.weights for fit, share in live]),
@@ -139,16 +176,16 @@ class Posterior:
 
     def resampled(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Equally weighted draws that cost nothing, and may repeat."""
-        points, weights = self.particles()
+        points, weights = self.particles(self._drawn_shares)
         return points[rng.permutation(resample(weights, count, rng))]
 
     def draws(self, count: int, rng: np.random.Generator, runs: int = 1) -> np.ndarray:
         """Equally weighted draws, made afresh, in independent `runs` that follow one another."""
         points = allocate((count, self.model.prior.size), "The draws")
         for run, own in zip(np.split(points, runs), rng.spawn(runs), strict=True):
-            strengths = own.permutation(resample(self.shares, len(run), own))
+            sources = own.permutation(resample(self._drawn_shares, len(run), own))
             for position, fit in enumerate(self.fits):
-                chosen = strengths == position
+                chosen = sources == position
                 if fit and chosen.any():
                     target = self.target(position)
                     run[chosen] = engine.posterior_draws(fit, target, int(chosen.sum()), own)
@@ -156,7 +193,7 @@ class Posterior:
 
     def _tolerances(self, tolerance: float) -> np.ndarray:
         """What each fit's error may be, for the log score's to be within `tolerance`."""
-        minor = self.shares < MINOR_STRENGTH
+        minor = self.shares < MINOR_SHARE
         allowed = tolerance * (np.where(minor, 3, 0.9) if minor.any() else 1)
         return np.sqrt(allowed**2 - self.normaliser_errors**2)
 
@@ -170,24 +207,25 @@ def _change(prior: Fit, fit: Fit) -> float:
     return float(np.sqrt(np.mean(shift**2 + narrowing**2)))
 
 
-def enter(model: Model, tilt: Tilt, tolerance: float, rng: np.random.Generator) -> Posterior:
-    """A hypothesis before its first row."""
+def enter(
+    model: Model, tilt: Tilt, tolerance: float, rng: np.random.Generator, fitted: Sequence[Fit] = ()
+) -> Posterior:
+    """A hypothesis before its first row. Its first components may be `fitted` already."""
     if model.prior.improper:
         raise NewhypError(
             f"the prior of {model.prior.improper[0]!r} is improper, so the model has no "
             "evidence. Give it a proper prior, or start the ensemble with `weights=`."
         )
-    tolerance, reached = NORMALISER_TOLERANCE * tolerance, 0.0
-    fits: list[Fit] = []
-    for strength in tilt.strengths:
-        target = Target(model, tilt.at(strength))
-        if fits:
-            before, added = Target(model, tilt.at(reached)), tilt.at(strength - reached)
-            last = strength == tilt.strengths[-1]
+    tolerance, fits = NORMALISER_TOLERANCE * tolerance, list(fitted)
+    targets = [Target(model, blocks) for blocks in tilt.components]
+    for position in range(len(fits), len(targets)):
+        target, last = targets[position], position == len(targets) - 1
+        if position > bool(tilt.past.blocks):
+            added = tilt.at(tilt.strengths[position] - tilt.strengths[position - 1])
+            before = targets[position - 1]
             fits.append(engine.advance(fits[-1], before, added, target, tolerance, rng, last)[0])
         else:
             fits.append(_fit_prior(target, tolerance, rng))
-        reached = strength
     return _from_prior_fits(model, tilt, fits)
 
 
@@ -195,6 +233,11 @@ def _fit_prior(target: Target, tolerance: float, rng: np.random.Generator) -> Fi
     try:
         return engine.first_fit(target, tolerance, rng)
     except NewhypError as error:
+        if any(block.unknown for block in target.blocks):
+            raise NewhypError(
+                "its prior could not be fitted to the old rows that lack an input. Supply that "
+                f"with `data=`, or pass a number as `strength`. In the attempt, {error}"
+            ) from error
         if target.model.prior.normalised:
             raise
         raise NewhypError(
@@ -211,7 +254,7 @@ def _from_prior_fits(model: Model, tilt: Tilt, fits: Sequence[Fit]) -> Posterior
         tuple(fits),
         log_normalisers=np.array([fit.log_evidence for fit in fits]),
         normaliser_errors=np.array([fit.error for fit in fits]),
-        prior_fits=tuple(fits) if tilt.blocks else (),
+        prior_fits=tuple(fits) if tilt.changes_prior else (),
     )
 
 
@@ -254,7 +297,7 @@ def learn(
                 )
             except ImpossibleData:
                 fits[position] = None
-    # A strength that this batch has made important needs more accuracy than it was given.
+    # A component that this batch has made important needs more accuracy than it was given.
     while (new := replace(new, fits=tuple(fits))).fit_se > tolerance:
         for position, allowed in enumerate(new._tolerances(0.999 * tolerance)):
             if fit := fits[position]:

@@ -118,7 +118,7 @@ def integrate(
     width = sum(values[0, 0].size for values in integrand.outcomes.values())
     rank = min(width * (width + 3) // 2, 20)
     probes = np.vstack([prior.draw(4 + 2 * rank, rng), rng.normal(0, 1, (3, prior.size))])
-    probes, every = _valid(integrand, probes), _distinct_draws(integrand)
+    probes, every = _valid(integrand.model, probes), _distinct_draws(integrand)
     nodes, found = _reduce(integrand, every, probes, rank)
     continuous = any(x.dtype.kind == "f" for x in integrand.outcomes.values())
     if continuous and found < rank and len(nodes.rows):
@@ -187,8 +187,8 @@ def _pooled(integrand: Integrand, nodes: Nodes) -> Nodes:
     return replace(nodes, groups=groups).take(order)
 
 
-def _valid(integrand: Integrand, probes: np.ndarray) -> np.ndarray:
-    return probes[integrand.model.prior.log_density(probes) > -np.inf]
+def _valid(model: Model, probes: np.ndarray) -> np.ndarray:
+    return probes[model.prior.log_density(probes) > -np.inf]
 
 
 def _distinct_draws(integrand: Integrand) -> Nodes:
@@ -285,28 +285,39 @@ def _pilot_draws(
     chosen, counts = np.unique(resample(nodes.weights, PILOT_NODES, rng), return_counts=True)
     nodes = replace(nodes.take(chosen), weights=counts.astype(float))
     nodes = nodes.take(np.isfinite(integrand.at(probes, nodes)).any(axis=0))
-    blocks = [block.raised(PILOT_STRENGTH) for block in integrand.blocks(nodes)]
-    fit = engine.first_fit(Target(integrand.model, blocks), 1.0, rng)
+    return around(Target(integrand.model, integrand.blocks(nodes)), 3, rng)
+
+
+def around(one_row: Target, reach: float, rng: np.random.Generator) -> np.ndarray:
+    """Draws around a rough fit to a few times `one_row`, at up to `reach` times its spread."""
+    model = one_row.model
+    fit = engine.first_fit(Target(model).times(one_row.blocks, PILOT_STRENGTH), 1.0, rng)
     points = fit.points[rng.permutation(resample(fit.weights, 320, rng))]
     centre = points.mean(axis=0)
-    return _valid(integrand, centre + (points - centre) * rng.uniform(1, 3, (len(points), 1)))
+    return _valid(model, centre + (points - centre) * rng.uniform(1, reach, (len(points), 1)))
+
+
+def fewer_rows(values: np.ndarray, weights: np.ndarray, rank: int, enough: int = 0) -> np.ndarray:
+    """Weights, of which `rank + 1` or `enough` are not zero, with like sums of `values`."""
+    weights = weights.copy()
+    # Halve the rows at each pass, by reducing groups of them as if each group were one.
+    while len(live := np.flatnonzero(weights)) > max(rank + 1, enough):
+        starts = np.unique(np.linspace(0, len(live), 2 * rank + 2, endpoint=False).astype(int))
+        totals = np.add.reduceat(weights[live], starts)
+        means = np.add.reduceat(values[:, live] * weights[live], starts, axis=1) / totals
+        factors = _fewer_weights(means[None], totals[None], rank)[0][0] / totals
+        weights[live] *= np.repeat(factors, np.diff(starts, append=len(live)))
+    return weights
 
 
 def _merge_rows(integrand: Integrand, nodes: Nodes, probes: np.ndarray, enough: int) -> Nodes:
     """The same reduction across rows, kept only if it holds at probes that it has not seen."""
-    values, weights = integrand.at(probes, nodes), nodes.weights.copy()
+    values = integrand.at(probes, nodes)
     values = values[np.isfinite(values).all(axis=1)]
     fitted, unseen = values[64:], values[:64]
     if len(fitted) < 128 or len(fitted) < 2 * integrand.model.prior.size:
         return nodes
-    rank = len(fitted) // 2
-    # Halve the nodes at each pass, by reducing groups of them as if each group were one.
-    while len(live := np.flatnonzero(weights)) > max(rank + 1, enough):
-        starts = np.unique(np.linspace(0, len(live), 2 * rank + 2, endpoint=False).astype(int))
-        totals = np.add.reduceat(weights[live], starts)
-        means = np.add.reduceat(fitted[:, live] * weights[live], starts, axis=1) / totals
-        factors = _fewer_weights(means[None], totals[None], rank)[0][0] / totals
-        weights[live] *= np.repeat(factors, np.diff(starts, append=len(live)))
+    weights = fewer_rows(fitted, nodes.weights, len(fitted) // 2, enough)
     before, after = unseen @ nodes.weights, unseen @ weights
     errors = np.abs(after - before - np.median(after - before))
     if np.quantile(errors / (before.max() - before + 0.01 * weights.sum()), 0.9) > 0.02:

@@ -21,8 +21,9 @@ STILL_EFFECTIVE, SURPRISED = 0.4, 0.01
 MULTIMODAL_GROWTH, FEW_ROWS_GROWTH, MANY_ROWS_GROWTH, MANY_ROWS = 1.3, 1.5, 4.0, 100
 # Up to this many parameters, MCMC would do no better than the adaptive mixture.
 FEW_PARAMETERS = 6
-# Up to this many, the mixture can still finish what MCMC has begun.
-MAX_MIXTURE_SIZE = 24
+# Up to this many, the mixture can still finish what MCMC has begun. On the ridge of a past that
+# lacks an input, it does better than chains for longer.
+MAX_MIXTURE_SIZE, MAX_RIDGE_SIZE = 24, 32
 # Up to this many, old draws can shape a Student-t without a peak to help.
 MAX_PEAKLESS_SIZE = 30
 

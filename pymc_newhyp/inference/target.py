@@ -62,15 +62,17 @@ class Target:
 
     @cached_property
     def _joined(self) -> list[Block]:
+        plain = [block for block in self.blocks if not block.unknown]
         if (
-            len(self.blocks) < 2
+            len(plain) < 2
             or self.rows > JOIN_BELOW
             or self.model.factoring is not Factoring.INDEPENDENT
         ):
             return self.blocks
-        shared = set.intersection(*(set(block.rows.columns) for block in self.blocks))
-        rows = Rows.join([block.rows.only(shared) for block in self.blocks])
-        return [Block(rows, np.concatenate([block.row_weights for block in self.blocks]))]
+        shared = set.intersection(*(set(block.rows.columns) for block in plain))
+        rows = Rows.join([block.rows.only(shared) for block in plain])
+        joined = Block(rows, np.concatenate([block.row_weights for block in plain]))
+        return [joined, *(block for block in self.blocks if block.unknown)]
 
     def thinned(self, rows: int, rng: np.random.Generator) -> Target:
         """A cheaper target of about the same shape, from a sample of the rows."""

@@ -93,7 +93,8 @@ def _parts(
     yield "natural", prior.flatten(prior.to_natural(points), len(points))
     yield "prior", prior.log_density(points)
     sums = []
-    for rows in [model.held, posterior.store.rows, *(b.rows for b in posterior.tilt.blocks)]:
+    blocks = *posterior.tilt.blocks, *posterior.tilt.past.blocks
+    for rows in [model.held, posterior.store.rows, *(block.rows for block in blocks)]:
         values = model.pointwise(points, rows)
         values[len(near) :] = values[len(near) :].clip(FLOOR)
         sums.append(_sums(values.T))

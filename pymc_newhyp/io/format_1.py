@@ -93,11 +93,13 @@ def _add_hypothesis(records: Records, position: int, member: Any, log_weight: fl
         "confirmed": [],
         "mismatch": member["clash"],
         "borrowed": member["borrowed"],
+        "copied": [],
     }
     records["hypotheses"].append(
         {name: member[name] for name in same}
         | {"log_weight": log_weight, "reading": reading, "rows": posterior["store"]["count"]}
         | {"rows_unscored": posterior["rows_unscored"], "design_rows": tilt["design_rows"]}
+        | {"past": {"rows": 0, "lacking": [], "reason": ""}}
         | {"left_out": tilt["left_out"], "baseline_se": member.get("baseline_se", 0.0)}
     )
     errors = [*tilt.get("errors", ()), *np.zeros(len(tilt["strengths"]))]
@@ -114,7 +116,11 @@ def _add_hypothesis(records: Records, position: int, member: Any, log_weight: fl
     ]
     records["containers"] += _containers(position, -1, posterior["store"])
     for term, block in enumerate(tilt["blocks"]):
-        records["tilts"].append(owner | {"power": block["power"], "row_weights": block["weights"]})
+        records["tilts"].append(
+            owner
+            | {"power": block["power"], "row_weights": block["weights"]}
+            | {"source": "forecast", "rows": block["rows"]["count"], "unknown": None}
+        )
         records["containers"] += _containers(position, term, block["rows"])
     for stage, fits in (("posterior", posterior["fits"]), ("prior", posterior["prior_fits"])):
         records["fits"] += [

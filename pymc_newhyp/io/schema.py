@@ -35,6 +35,7 @@ SCHEMA: dict[str, tuple[str, dict[str, str]]] = {
             "left_out": NUMBER,
             "parameters": JSON,
             "reading": JSON,
+            "past": JSON,
         },
     ),
     "priors": (
@@ -48,7 +49,21 @@ SCHEMA: dict[str, tuple[str, dict[str, str]]] = {
             "log_normaliser_se": NUMBER,
         },
     ),
-    "tilts": ("term", {"hypothesis": COUNT, "power": NUMBER, "row_weights": ARRAY}),
+    "tilts": (
+        "term",
+        {
+            "hypothesis": COUNT,
+            "source": TEXT,
+            "rows": COUNT,
+            "power": NUMBER,
+            "row_weights": ARRAY,
+            "unknown": JSON,
+        },
+    ),
+    "unknown_inputs": (
+        "entry",
+        {"hypothesis": COUNT, "term": COUNT, "part": TEXT, "name": TEXT, "array": ARRAY},
+    ),
     "containers": (
         "container",
         {"hypothesis": COUNT, "term": COUNT, "name": TEXT, "in_table": JSON, "array": ARRAY},

@@ -11,12 +11,12 @@ import numpy as np
 
 from pymc_newhyp import hypothesis
 from pymc_newhyp.algorithm.state import Member, Settings, State
-from pymc_newhyp.data.rows import Block, Column, Rows, Store
+from pymc_newhyp.data.rows import Column, Rows, Store
 from pymc_newhyp.data.table import Table
 from pymc_newhyp.errors import NewhypError, about
 from pymc_newhyp.inference.fit import Fit
-from pymc_newhyp.inference.posterior import Posterior, Tilt
-from pymc_newhyp.io import fingerprint, format_1, migration, netcdf, schema
+from pymc_newhyp.inference.posterior import Past, Posterior, Tilt
+from pymc_newhyp.io import fingerprint, format_1, migration, netcdf, schema, tilt_terms
 from pymc_newhyp.io import table as table_group
 from pymc_newhyp.io.files import read_path, write_atomically
 from pymc_newhyp.io.netcdf import WHOLE_FILE, Groups, Variable
@@ -41,6 +41,7 @@ DIAGNOSTICS = _names(
     first_effective_size="fresh_size",
     rows_at_search="searched_at",
 )
+PAST = _names("rows lacking reason")
 COMPONENT = "strength", "share", "tilt_se", "log_normaliser", "log_normaliser_se"
 
 
@@ -78,7 +79,8 @@ def save(state: State, path: Any) -> None:
 def _hypothesis_records(state: State, position: int) -> Records:
     member = state.members[position]
     reader, posterior, tilt = member.reader, member.posterior, member.posterior.tilt
-    reading = {"sources": reader.sources, "confirmed": sorted(reader.confirmed)}
+    reading: dict[str, Any] = {"sources": reader.sources, "confirmed": sorted(reader.confirmed)}
+    reading |= {"mismatch": reader.mismatch}
     facts = _record(member, MEMBER) | {
         "log_weight": state.log_weights[position],
         "rows": posterior.store.count,
@@ -86,7 +88,8 @@ def _hypothesis_records(state: State, position: int) -> Records:
         "design_rows": tilt.design_rows,
         "left_out": tilt.left_out,
         "parameters": member.model.layout.coordinates,
-        "reading": reading | {"mismatch": reader.mismatch, "borrowed": member.borrowed},
+        "reading": reading | {"borrowed": member.borrowed, "copied": member.copied},
+        "past": _record(tilt.past, PAST),
     }
     errors = tilt.errors if len(tilt.errors) else np.zeros(len(tilt.shares))
     components = (
@@ -96,6 +99,7 @@ def _hypothesis_records(state: State, position: int) -> Records:
         posterior.log_normalisers,
         posterior.normaliser_errors,
     )
+    terms = tilt_terms.pack(tilt)
     with one_thread():
         parts = fingerprint.take(
             reader, posterior, state.settings.rng(state.step, Stream.FINGERPRINT)
@@ -103,13 +107,8 @@ def _hypothesis_records(state: State, position: int) -> Records:
     return {
         "hypotheses": [facts],
         "priors": [dict(zip(COMPONENT, x, strict=True)) for x in zip(*components, strict=True)],
-        "tilts": [{"power": block.power, "row_weights": block.weights} for block in tilt.blocks],
-        "containers": _containers(state.table, position, posterior.store)
-        + [
-            {"term": term, "name": name, "in_table": None, "array": values}
-            for term, block in enumerate(tilt.blocks)
-            for name, values in block.rows.columns.items()
-        ],
+        **terms,
+        "containers": _containers(state.table, position, posterior.store) + terms["containers"],
         "fits": [
             {"component": i, "stage": stage, "diagnostics": _record(fit, DIAGNOSTICS)}
             | _record(fit, DRAWS)
@@ -149,8 +148,8 @@ def load(path: Any, models: Any) -> State:
             f"mapping from each of {names} to its model, as it was first given."
         )
     owned: dict[int, Records] = defaultdict(lambda: defaultdict(list))
-    for group in ("priors", "tilts", "containers", "fits", "fingerprints"):
-        for record in records[group]:
+    for group in ("priors", "tilts", "unknown_inputs", "containers", "fits", "fingerprints"):
+        for record in records.get(group, ()):
             owned[record["hypothesis"]][group].append(record)
     table = table_group.unpack(groups["table"])
     memory = {name: span.column for name, span in table.columns.items()}
@@ -212,10 +211,10 @@ def _member(
     strengths, shares, errors, *normalisers = (
         np.array([x[n] for x in own["priors"]]) for n in COMPONENT
     )
-    blocks = []
-    for term, x in enumerate(own["tilts"]):
-        columns = {c["name"]: c["array"] for c in own["containers"] if c["term"] == term}
-        blocks.append(Block(Rows(columns, len(x["row_weights"])), x["row_weights"], x["power"]))
+    blocks, inherited = (tilt_terms.unpack(own, source) for source in ("forecast", "past"))
+    facts = record["past"]
+    past = Past(inherited, facts["rows"], tuple(facts["lacking"]), facts["reason"])
+    tilt = Tilt(blocks, strengths, shares, record["design_rows"], record["left_out"], errors, past)
     fits = {
         (x["stage"], x["component"]): Fit(
             **_fields(x, DRAWS), **_fields(x["diagnostics"], DIAGNOSTICS)
@@ -224,7 +223,7 @@ def _member(
     }
     posterior = Posterior(
         reader.model,
-        Tilt(tuple(blocks), strengths, shares, record["design_rows"], record["left_out"], errors),
+        tilt,
         store,
         tuple(fits.get(("posterior", component)) for component in range(len(shares))),
         normalisers[0],
@@ -239,6 +238,8 @@ def _member(
         saved, reader, None if older and migration.was_misread(reader.model) else posterior, older
     )
     known = {"sources": reading["sources"], "confirmed": frozenset(reading["confirmed"])}
-    reader = replace(reader.snapshot() if blocks else reader, mismatch=reading["mismatch"], **known)
-    borrowed = tuple(reading["borrowed"])
-    return Member(reader=reader, posterior=posterior, borrowed=borrowed, **_fields(record, MEMBER))
+    reader = replace(
+        reader.snapshot() if tilt.changes_prior else reader, mismatch=reading["mismatch"], **known
+    )
+    taken: dict[str, Any] = {name: tuple(reading[name]) for name in ("borrowed", "copied")}
+    return Member(reader=reader, posterior=posterior, **taken, **_fields(record, MEMBER))

@@ -335,10 +335,10 @@ class Model(Density):
         return self.prior.to_points(values, len(values[0]), rng) if values else None
 
     def tilted(
-        self, pymc_model: pm.Model, blocks: Sequence[Block], strengths: Any, log_factors: Any
+        self, pymc_model: pm.Model, components: Sequence[Sequence[Block]], log_factors: Any
     ) -> pm.Model:
         """A copy of the PyMC model that this was read from, with a tilt as a Potential."""
-        return with_tilt(pymc_model, self.structure, blocks, strengths, log_factors)
+        return with_tilt(pymc_model, self.structure, components, log_factors)
 
 
 @lru_cache(maxsize=1024)

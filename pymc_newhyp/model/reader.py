@@ -139,6 +139,10 @@ class Reader:
         """What the containers would hold, for comparing. These rows must reach no fit."""
         return self._containers(batch, self.model.containers, outcomes)[0]
 
+    def unguarded_inputs(self, batch: Batch) -> Rows:
+        """Its inputs, for rows that have passed the guard of the other hypotheses."""
+        return self._containers(batch, self.model.inputs, ())[0]
+
     def _guarded(
         self, batch: Batch, names: Sequence[str], outcomes: Sequence[Outcome], earlier: Rows | None
     ) -> Rows:

@@ -51,7 +51,7 @@ def _contents(state: State) -> dict[str, Any]:
     table = tables.summary(state).reset_index().assign(member=list(state.members))
     hypotheses = table.sort_values("weight", ascending=False, kind="stable").to_dict("records")
     newcomers = [row for row in hypotheses if row["member"].origin != "start"]
-    tilted = [row["member"] for row in newcomers if row["member"].posterior.tilt.blocks]
+    tilted = [row["member"] for row in newcomers if row["member"].posterior.tilt.changes_prior]
     drawn = [member for member in tilted if member.model.prior.size][:MAX_TILT_PLOTS]
     changes = _changes(state)
     try:
@@ -116,7 +116,7 @@ def _record_since_entry(state: State, member: Member) -> dict[str, Any]:
         "joined": history.loc[history["step"] == member.entry_step, "rows"].iloc[0],
         "rival": totals.idxmax() if compared else None,
         "lead": posterior.log_score - totals.max() if compared else None,
-        "strengths": list(zip(posterior.tilt.strengths, posterior.shares, strict=True)),
+        "strengths": list(zip(posterior.tilt.rows, posterior.shares, strict=True)),
     }
 
 

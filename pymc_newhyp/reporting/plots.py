@@ -200,7 +200,7 @@ def _stages(state: State, member: Member) -> dict[str, np.ndarray]:
         if not fitted.rows_unscored:
             untilted = posterior.enter(fitted.model, posterior.Tilt(), 1.0, rng)
             stages["prior"] = untilted.draws(PRIOR_DRAWS, rng)
-        if fitted.tilt.blocks:
+        if fitted.tilt.changes_prior:
             stages["tilted prior"] = fitted.at_entry().draws(PRIOR_DRAWS, rng)
     if fitted.store.count and not (member.ruled_out and stages):
         stages["posterior"] = affordable_points(state, member)

@@ -1,5 +1,6 @@
 """The weight table, and ArviZ's comparison."""
 
+from dataclasses import replace
 from html import escape
 
 import numpy as np
@@ -9,6 +10,7 @@ from pymc_newhyp.algorithm.state import Member, State
 from pymc_newhyp.reporting.loo import common_rows, leave_one_out
 
 BY_RULE = "Not yet scored: its weight is set by rule, not earned on data."
+OF_NEWCOMERS = "design_rows", "left_out", "rows_inherited", "integrated_out"
 FORMATS = {
     "weight": "{:.3g}",
     "weight_se": "{:.1g}",
@@ -33,7 +35,11 @@ def summary(state: State) -> pd.DataFrame:
             else np.nan,
             "design_rows": member.posterior.tilt.design_rows,
             "left_out": member.posterior.tilt.left_out,
-            "note": _note(state, member, log_weight),
+            "rows_inherited": (past := member.posterior.tilt.past).rows,
+            "integrated_out": "" if past.reason else ", ".join(past.lacking),
+            "note": " ".join(
+                filter(None, [_note(state, member, log_weight), _on_past(state, member)])
+            ),
         }
         for member, log_weight, error in zip(
             state.members, state.log_weights, state.weight_errors, strict=True
@@ -54,6 +60,18 @@ def _note(state: State, member: Member, log_weight: float) -> str:
     return ""
 
 
+def _on_past(state: State, member: Member) -> str:
+    past = member.posterior.tilt.past
+    if past.reason:
+        return (
+            f"It could not inherit the old rows that lack {', '.join(past.lacking)}, because "
+            f"{past.reason}. `add(data=...)` can supply what they lack."
+        )
+    if member.by_rule and member.as_fitted is not member and past.rows == state.table.count:
+        return "It has learnt from all the rows seen; `replay=True` would weigh it by them too."
+    return ""
+
+
 def _headline(state: State) -> str:
     count, rows = len(state.members), state.table.count
     return (
@@ -66,11 +84,11 @@ def _shown(state: State) -> tuple[pd.DataFrame, list[str]]:
     """The summary as text, without the columns that say nothing, and its notes."""
     table = summary(state)
     notes = [f"{name}: {note}" for name, note in table.pop("note").items() if note]
-    table = table.drop(columns=[c for c in ("design_rows", "left_out") if not table[c].any()])
+    table = table.drop(columns=[c for c in OF_NEWCOMERS if not table[c].astype(bool).any()])
     for column in table.columns.intersection(list(FORMATS)):
         table[column] = table[column].map(FORMATS[column].format).replace("nan", "-")
     table["weight"] += ["*" if member.by_rule else "" for member in state.members]
-    return table.rename_axis(None), [f"* {n}" if n.endswith(BY_RULE) else n for n in notes]
+    return table.rename_axis(None), [f"* {n}" if BY_RULE in n else n for n in notes]
 
 
 def as_text(state: State) -> str:
@@ -93,6 +111,8 @@ def compare(state: State) -> pd.DataFrame:
     """`az.compare` of the live members, on the last rows, which all of them have taken in."""
     import arviz_stats
 
+    if all(m.as_fitted.posterior.store.count == state.table.count for m in state.live if m.by_rule):
+        state = replace(state, members=tuple(member.as_fitted for member in state.members))
     count = common_rows(state)
     results = {member.name: leave_one_out(state, member, count) for member in state.live}
     return arviz_stats.compare(results, round_to="none").assign(rows=count)

@@ -42,6 +42,10 @@ class UnlikeVariables(NewhypError):
 
 def idata(state: State, member: Member) -> xr.DataTree:
     """One hypothesis's draws. Arrays of draws by rows are computed when they are read."""
+    if member.as_fitted is not member:
+        # What it has learnt from the rows seen is also its prior for those to come.
+        tree = idata(state, member.as_fitted)
+        return tree.assign(prior=tree["posterior"].copy())
     points, labeller = fresh_points(state, member), Labeller(state, member)
     main = "posterior" if member.posterior.store.count else "prior"
     groups = {main: labeller.parameters(points)}

@@ -24,26 +24,33 @@ class HypothesisView:
         """The model with the rows it was given. A newcomer's has its tilt, as a Potential."""
         reader, posterior = self._member.reader, self._member.posterior
         tilt = posterior.tilt
-        if not tilt.blocks:
+        if not tilt.changes_prior:
             return reader.pymc_model
         log_factors = np.log(tilt.shares) - posterior.log_normalisers
-        return reader.model.tilted(reader.pymc_model, tilt.blocks, tilt.strengths, log_factors)
+        return reader.model.tilted(reader.pymc_model, tilt.components, log_factors)
 
     @property
     def idata(self) -> xr.DataTree:
-        """Its draws, for ArviZ. Until it has been scored, a `prior` group and no `posterior`."""
+        """Its draws, for ArviZ.
+
+        Until a newcomer has been scored it has a `prior` group, and a `posterior` only if it has
+        inherited the old rows with all its inputs.
+        """
         return trees.idata(self._state, self._member)
 
     @property
     def strength(self) -> pd.Series:
-        """The probability of each strength of its tilt. Strength 0 is no tilt."""
+        """The probability of each component of its prior, by the rows that it counts for.
+
+        Those are the rows inherited plus the strength of the tilt. At 0 is the model's own prior.
+        """
         posterior = self._member.posterior
-        strengths = pd.Index(posterior.tilt.strengths, name="strength")
+        strengths = pd.Index(posterior.tilt.rows, name="strength")
         return pd.Series(posterior.shares.copy(), strengths, name="probability")
 
     @property
     def diagnostics(self) -> pd.Series:
-        """How its latest fit was made, and how good it is; of a tilt, the likeliest strength's.
+        """How its latest fit was made, and how good it is; of a newcomer, its likeliest part's.
 
         `route` is the route of the last step, `reason` why that was chosen, and `drawn_by` the
         route that made the working draws. Their `effective_size` is that of their weights, so it
@@ -56,7 +63,7 @@ class HypothesisView:
         fit = posterior.fits[leading := int(posterior.shares.argmax())]
         assert fit
         facts = {name: str(getattr(fit, name)) for name in ("route", "reason", "drawn_by")} | {
-            "strength": posterior.tilt.strengths[leading],
+            "strength": posterior.tilt.rows[leading],
             "parameters": fit.points.shape[1],
             "draws": len(fit.points),
             "effective_size": round(fit.effective_size),

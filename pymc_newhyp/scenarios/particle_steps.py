@@ -23,7 +23,7 @@ from pymc_newhyp.scenarios.particle_memory import (
     Scored,
     probe_count,
 )
-from pymc_newhyp.tilt import tilt_towards
+from pymc_newhyp.tilt import of_strength, tilt_towards
 from pymc_newhyp.weights import extend_log_weights
 
 # The effective share of the particles below which the default refills. With few parameters,
@@ -187,7 +187,7 @@ def _made_up_rows(model: Model, cloud: Cloud, rng: np.random.Generator) -> Rows:
 def _tilt(model: Model, cloud: Cloud, strength: float, rng: np.random.Generator) -> Tilt:
     design = cloud.design
     forecast = model.predict(cloud.resampled(FORECAST_DRAWS, rng), design, rng)
-    return tilt_towards(model, design, forecast, np.array([strength]), np.ones(1), rng)
+    return tilt_towards(model, design, forecast, of_strength(strength), rng)
 
 
 def _sample_inputs(model: Model, cloud: Cloud, rows: Rows, rng: np.random.Generator) -> Cloud:

@@ -38,10 +38,11 @@ def test_a_tilted_score_is_exact(strength, size):
     assert ens["new"].log_score == pytest.approx(score_of(tilted_belief(strength)), abs=0.05)
 
 
-def test_auto_mixes_the_strengths_up_to_the_rows_seen():
-    view = newcomer().update(THIRD)["new"]
-    terms = np.log([0.001, 0.4995, 0.4995]) + [score_of(tilted_belief(s)) for s in (0, 1, 8)]
-    assert view.strength.index.tolist() == [0, 1, 8]
+def test_with_nothing_to_inherit_auto_mixes_strengths_up_to_the_rows_seen():
+    ens = start({"old": line(FIRST, "x")}).add("new", line(THIRD[:2], "x", "z"), design=SECOND)
+    view = ens.update(THIRD)["new"]
+    terms = np.log([0.001, 0.4995, 0.4995]) + [score_of(tilted_belief(s)) for s in (0, 8, 40)]
+    assert view.strength.index.tolist() == [0, 8, 40]
     assert view.log_score == pytest.approx(logsumexp(terms), abs=0.05)
     np.testing.assert_allclose(view.strength, np.exp(terms - logsumexp(terms)), atol=0.02)
 
@@ -103,7 +104,7 @@ def test_replay_equals_having_had_the_model_from_the_start(guess):
         ({}, {"replay": True, "strength": 1}, "untilted"),
         ({"forgetting": 0.9}, {"replay": True}, "forgetting"),
         ({"weights": {"flat": 1, "slope": 1}}, {"replay": True}, "weights="),
-        ({}, {"model": line(SECOND, "z")}, "design="),
+        ({}, {"model": line(SECOND[:0], "z")}, "design="),
         ({}, {"model": line(FIRST.assign(x=FIRST["x"] * 2), "x")}, "'x' holds other values"),
         ({}, {"model": line(FIRST.assign(y=np.exp(FIRST["y"])), "x")}, "transform of 'y'"),
     ],
@@ -121,13 +122,14 @@ def test_bad_additions_are_refused(settings, options, message):
         (line(SECOND[:0], "x"), 40),
         (line(SECOND[:7]), 40),
         (line(SECOND[:7], "x", "z"), 7),
+        (line(SECOND[:7], "z"), 40),
         (line(FIRST[5:25], "z"), 20),
         (baked(FIRST, "z"), 40),
     ],
-    ids=["one_row", "no_rows", "fewer_inputs", "new_input", "rows_seen", "baked"],
+    ids=["one_row", "no_rows", "fewer_inputs", "new_input", "other_input", "rows_seen", "baked"],
 )
 def test_the_default_design_joins_held_and_stored_rows(model, size):
-    assert pair().add("new", model).summary().loc["new", "design_rows"] == size
+    assert pair().add("new", model, strength=8).summary().loc["new", "design_rows"] == size
 
 
 def test_prepared_containers_are_not_prepared_again():
@@ -137,7 +139,7 @@ def test_prepared_containers_are_not_prepared_again():
 
     scores = [
         start({"old": scaled(FIRST, "x")})
-        .add("new", scaled(SECOND, "x", "z"), design=design)
+        .add("new", scaled(SECOND, "x", "z"), design=design, strength=8)
         .update(SECOND)["new"]
         .log_score
         for design in (None, SECOND)

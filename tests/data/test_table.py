@@ -111,8 +111,7 @@ def test_a_wrong_outcome_takes_no_rows():
 def test_add_fills_in_a_column_for_the_rows_seen(order, tmp_path):
     ens = pair(data=FIRST[["x", "y"]]).update(SECOND)
     ens.add("new", bambi.Model("y ~ z", THIRD[:30]), data=ROWS[:80][order])
-    # Its own rows lack "x", so its design is the table's.
-    assert ens.summary().loc["new", "design_rows"] == 110
+    assert ens.summary().loc["new", ["rows_inherited", "integrated_out"]].tolist() == [80, ""]
     np.testing.assert_array_equal(saved_table(ens.update(THIRD), tmp_path)["z"], ROWS["z"])
 
 

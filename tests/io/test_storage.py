@@ -314,9 +314,8 @@ def test_a_file_of_each_format_opens_whole_and_again_after_saving(number, life, 
     for each in (path, tmp_path / "again.nc"):
         now = lives.facts(nh.Ensemble.load(each, lives.models(life)))
         for part in ("history", "summary"):
-            pd.testing.assert_frame_equal(
-                pd.DataFrame(now[part]), pd.DataFrame(then[part]), rtol=1e-9
-            )
+            old = pd.DataFrame(then[part])
+            pd.testing.assert_frame_equal(pd.DataFrame(now[part])[old.columns], old, rtol=1e-9)
         for name, shares in then["strength"].items():
             np.testing.assert_allclose(now["strength"][name], shares)
         np.testing.assert_allclose(now["score"], then["score"], atol=0.02)

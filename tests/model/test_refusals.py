@@ -130,7 +130,7 @@ def test_a_model_that_cannot_draw_gives_no_forecast():
 
     ens = start({"a": outcome_of(lambda s: pm.CustomDist("y", s, logp=logp, observed=FIRST["y"]))})
     with refused(ens, "'a'.*random="):
-        ens.add("b", line(SECOND))
+        ens.add("b", line(SECOND), strength=8)
 
 
 def test_an_hsgp_takes_no_rows_outside_its_boundary():

@@ -36,7 +36,7 @@ def test_summary_tells_a_weight_by_rule_from_one_earned(eventful):
     summary = eventful.summary()
     assert list(summary.index) == [SURVIVOR, RULED_OUT, SCORED, UNSCORED]
     assert list(summary["rows_scored"]) == [80, 40, 40, 0]
-    assert list(summary["design_rows"] > 0) == [False, False, True, True]
+    assert list(summary["rows_inherited"] > 0) == [False, False, True, True]
     assert "by rule" in summary.loc[UNSCORED, "note"]
     assert np.isnan(summary.loc[UNSCORED, "log_score"])
     assert summary.loc[SCORED, "entry_weight"] == pytest.approx(0.5)

@@ -18,6 +18,7 @@ from pymc_newhyp.model.backend.stability import stabilise, with_gamma_ratios
 from pymc_newhyp.model.layout import Factoring
 from pymc_newhyp.model.pymc.hierarchy import Hierarchy
 from pymc_newhyp.model.pymc.labels import Labels, SortedPrior, component_log_densities
+from pymc_newhyp.model.pymc.marginal import Marginal
 from pymc_newhyp.model.pymc.prior import Prior
 from pymc_newhyp.model.pymc.structure import Structure
 
@@ -36,6 +37,7 @@ class Density:
         self.structure, self.factoring, self.labels = structure, factoring, labels
         prior = Prior(structure.parameters, structure.potentials)
         self.prior = SortedPrior(prior, labels) if labels else prior
+        self._marginals: dict[bytes, Marginal] = {}
 
     @cached_property
     def hierarchy(self) -> Hierarchy:
@@ -103,6 +105,9 @@ class Density:
 
     def log_likelihood(self, points: np.ndarray, block: Block) -> np.ndarray:
         """The block's log likelihood at each point; minus infinity where it is undefined."""
+        if block.unknown:
+            total = block.power * self._marginal(block).value(points)
+            return np.where(np.isfinite(total), total, -np.inf)
         total, weights = np.zeros(len(points)), block.row_weights
         with np.errstate(all="ignore"):
             for down, across, part in self._chunks(len(points), block.rows):
@@ -111,6 +116,14 @@ class Density:
         if np.count_nonzero(infinite := total == np.inf) > len(total) / 10:
             self._refuse_pole(points[infinite][:4], block.rows)
         return np.where(np.isfinite(total), total, -np.inf)
+
+    def _marginal(self, block: Block) -> Marginal:
+        assert block.unknown and block.weights is not None
+        # By its values, since a worker is sent a new copy of the block with each batch.
+        key = block.weights.tobytes() + block.unknown.features.tobytes()
+        if key not in self._marginals:
+            self._marginals[key] = Marginal(self.structure, self.prior, self._graph, block, CHUNK)
+        return self._marginals[key]
 
     def _refuse_pole(self, points: np.ndarray, rows: Rows) -> None:
         """Beside a pole the density is finite. Where a term has only overflowed, it is not."""
@@ -171,6 +184,11 @@ class Density:
         with np.errstate(all="ignore"):
             add(of_prior, slice(None), [])
             for block in blocks:
+                if block.unknown:
+                    value, slope = self._marginal(block).gradient(points)
+                    total += block.power * value
+                    slopes += block.power * slope
+                    continue
                 weights = block.row_weights
                 for down, across, part in self._chunks(len(points), block.rows):
                     add(of_rows, down, [*self.structure.values(part), weights[across]])

@@ -7,9 +7,11 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.model.fgraph import clone_model
+from pytensor.graph import Variable
 
-from pymc_newhyp.data.rows import Block
+from pymc_newhyp.data.rows import Block, Rows
 from pymc_newhyp.model.backend.graphs import rebuild
+from pymc_newhyp.model.pymc.marginal import given, marginal_log_likelihood
 from pymc_newhyp.model.pymc.potentials import PRIOR
 from pymc_newhyp.model.pymc.structure import Structure
 
@@ -30,31 +32,31 @@ def copy_model(model: pm.Model) -> pm.Model:
 def with_tilt(
     model: pm.Model,
     structure: Structure,
-    blocks: Sequence[Block],
-    strengths: np.ndarray,
+    components: Sequence[Sequence[Block]],
     log_factors: np.ndarray,
 ) -> pm.Model:
-    """A copy of `model` with the Potential `logsumexp(log_factors + strengths * L)`.
+    """A copy of `model` with the Potential `logsumexp(log_factors + L)`.
 
-    `L` is the log likelihood of `blocks`, whose rows are constants that `set_data` cannot reach.
+    `L` has the log likelihood of each component's blocks, whose rows are constants that `set_data`
+    cannot reach.
     """
     tilted = copy_model(model)
     parameters = {p.value: tilted[p.name] for p in structure.parameters if p.kind != "hidden"}
-    expected = pt.constant(0.0, dtype="float64")
-    for block in blocks:
-        rows = {
-            argument: pt.constant(value)
-            for argument, value in zip(
-                structure.arguments, structure.values(block.rows), strict=True
-            )
-            if value is not None
-        }
-        (pointwise,) = rebuild([structure.log_likelihood], parameters | rows)
-        expected += (pointwise * block.row_weights).sum()
-    # Zero times an `L` of minus infinity is no tilt, not NaN.
+    (pointwise,) = rebuild([structure.log_likelihood], parameters)
+    graphs: dict[Rows, Variable] = {}
+    for rows, block in {block.rows: block for blocks in components for block in blocks}.items():
+        if block.unknown:
+            graphs[rows] = marginal_log_likelihood(structure, pointwise, block)
+        else:
+            (values,) = rebuild([pointwise], given(structure, rows.columns, rows.count))
+            graphs[rows] = (values if block.weights is None else values * block.weights).sum()
+    # Zero times minus infinity is no tilt, not NaN.
     terms = [
-        factor + strength * expected if strength else pt.constant(factor)
-        for strength, factor in zip(strengths, log_factors, strict=True)
+        sum(
+            (x.power * graphs[x.rows] for x in blocks if x.power),
+            pt.constant(factor, dtype="float64"),
+        )
+        for blocks, factor in zip(components, log_factors, strict=True)
     ]
     earlier = sum(name.startswith("tilt") for name in tilted.named_vars)
     name = f"tilt_{earlier + 1}" if "tilt" in tilted.named_vars else "tilt"
