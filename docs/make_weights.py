@@ -7,4 +7,4 @@ import pymc_newhyp as nh
 
 docs = Path(__file__).parent
 demo = runpy.run_path(str(docs.parent / "examples" / "demo.py"))
-nh.plot_weights(demo["tilted"]).savefig(docs / "weights.png", dpi=110)
+nh.plot_weights(demo["ensemble"]).savefig(docs / "weights.png", dpi=110)

@@ -41,19 +41,19 @@ def started():
     return nh.Ensemble(models, random_seed=1)
 
 
-tilted, untilted = started(), started()
-print(f"On the first {len(first):,} households:\n{tilted.weights.round(3).to_string()}\n")
+ensemble, vague = started(), started()
+print(f"On the first {len(first):,} households:\n{ensemble.weights.round(3).to_string()}\n")
 
 newcomer = logistic(batches[0], "distance", "education", "arsenic")
-tilted.add("arsenic", newcomer)
-untilted.add("arsenic", newcomer, strength=0)
+ensemble.add("arsenic", newcomer)
+vague.add("arsenic", newcomer, strength=0)
 
 print("Arsenic readings become available, and a third model joins:")
-print(f"{'rows':>6}{'distance':>11}{'education':>11}{'arsenic':>11}{'with no tilt':>15}")
+print(f"{'rows':>6}{'distance':>11}{'education':>11}{'arsenic':>11}{'its own prior':>15}")
 for seen, batch in zip(cuts, [pd.DataFrame(), *batches], strict=True):
-    weights = "".join(f"{weight:11.3f}" for weight in tilted.update(batch).weights)
+    weights = "".join(f"{weight:11.3f}" for weight in ensemble.update(batch).weights)
     note = "   (set by rule, not yet scored)" if batch.empty else ""
-    print(f"{seen:6}{weights}{untilted.update(batch).weights['arsenic']:15.3f}{note}")
+    print(f"{seen:6}{weights}{vague.update(batch).weights['arsenic']:15.3f}{note}")
 
-gain = tilted["arsenic"].log_score - untilted["arsenic"].log_score
-print(f"\nThe tilt was worth {gain:.1f} nats to the newcomer.\n\n{tilted}")
+gain = ensemble["arsenic"].log_score - vague["arsenic"].log_score
+print(f"\nThe past was worth {gain:.1f} nats to the newcomer.\n\n{ensemble}")

@@ -1,11 +1,11 @@
 """
-Lesson 2: why a right model loses, and what the tilt does about it
-==================================================================
+Lesson 2: why a right model loses, and what to do about it
+==========================================================
 
 A child's height depends on both parents. Yet add the mother to a model that has only the father,
-with vague priors, and Bayes' rule throws the better model out. This lesson shows why, how the tilt
-prevents it, and what the tilt costs. The data are Galton's 898 adult children, in inches
-(``mosaicData``); we treat siblings as independent.
+with vague priors, and Bayes' rule throws the better model out. This lesson shows why, how the
+paper's tilt prevents it, what that costs, and how the default avoids the cost. The data are
+Galton's 898 adult children, in inches (``mosaicData``); we treat siblings as independent.
 """
 
 import os
@@ -90,22 +90,24 @@ records = {0: untilted[100]} | {strength: record for strength, (_, record) in ra
 plot_leads(records, "strength")
 
 # %%
-# All five tilts put the newcomer ahead by the end. At strength 1, the paper's, it still stumbles
-# at first. At 512 it is so like the old model that it is slow to learn what is new. The default,
-# ``"auto"``, mixes these strengths and lets the data weigh them. It can lose at most about 1.4 nats
-# (:math:`\log 4`) to the best of them, which here is 64.
+# Every tilt puts the newcomer ahead by the end. At strength 1, the paper's, it still stumbles at
+# first. At 512 it is so like the old model that it is slow to learn what is new.
+#
+# The default, ``"auto"``, needs no such choice. The newcomer inherits the 600 children themselves,
+# with their mothers' unknown heights integrated out. Its prior is then firm about sons and fathers,
+# and open about mothers: their effect may be anything that fits inside the old model's noise.
 
 ensemble = races["auto"][0]
-print(ensemble["new"].strength.round(3).to_string())
+print(ensemble.summary().loc["new", ["rows_inherited", "integrated_out"]].to_string())
 nh.plot_tilt(ensemble, "new")
 plt.show()
 
 # %%
-# How far it pulls a new effect toward zero
-# -----------------------------------------
-# The tilted prior of ``b_mother`` is centred on zero: in the old model's forecast, mothers do not
-# matter. Strength :math:`s` acts as :math:`s` rows with no effect, so after :math:`n` real rows we
-# expect to keep :math:`n / (n + s)` of the untilted estimate. Here is what we measure.
+# How far a tilt pulls a new effect toward zero
+# ---------------------------------------------
+# In the old model's forecast, mothers do not matter. Strength :math:`s` acts as :math:`s` rows with
+# no effect, so after :math:`n` real rows we expect to keep :math:`n / (n + s)` of the untilted
+# estimate. Here is what we measure.
 
 effects = pd.DataFrame({s: record["effect"] for s, record in records.items()}).dropna()
 kept = effects.drop(columns=0).div(effects[0], axis=0)
@@ -124,10 +126,8 @@ fig.legend(title="strength", loc="outside right upper")
 plt.show()
 
 # %%
-# Under the default, the estimate is about half the untilted one after 100 children, and still a
-# sixth too small after 298. That caution helps the forecasts, but **a tilted posterior understates
-# a new effect**. To report the effect, fit the model untilted; if the new column is known for the
-# old rows, ``replay=True`` does so on all of them.
+# A strong tilt understates a new effect for hundreds of rows. The default does not, because the old
+# rows never say that mothers do not matter: they only lack the column.
 #
 # Exercises
 # ---------

@@ -60,9 +60,9 @@ print(study.weights.round(3).to_string())
 # %%
 # The readings arrive
 # -------------------
-# The first 1,000 households have no readings, so we cannot refit on them. Instead the newcomer
-# learns from what the old models forecast for the next 50. ``add`` uses those rows' covariates, and
-# does not score their outcomes.
+# The first 1,000 households have no readings, so we cannot simply refit on them. The newcomer
+# inherits them with the readings integrated out. The next 50 show how arsenic goes with distance
+# and education: ``add`` uses those rows' covariates, and does not score their outcomes.
 
 study.add("arsenic", switching(after[:50], ["distance", "education", "log_arsenic"]))
 print(study)
@@ -79,9 +79,9 @@ nh.plot_weights(study)
 plt.show()
 
 # %%
-# It has nearly all the weight within 300 households. Its tilted prior began with the old models'
-# view, that distance deters and arsenic does nothing, and the data have moved the arsenic
-# coefficient well clear of zero.
+# It has nearly all the weight within 300 households. Its prior began with what the first 1,000 had
+# shown, that distance deters, and was open about arsenic. The data have moved that coefficient well
+# clear of zero.
 
 nh.plot_tilt(study, "arsenic")
 plt.show()

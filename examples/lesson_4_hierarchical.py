@@ -50,11 +50,11 @@ nh.plot_weights(survey)
 plt.show()
 
 # %%
-# What the tilt says about a hierarchy
-# ------------------------------------
-# The pooled model forecasts no difference between counties, so the tilt draws their spread toward
-# zero, and hands over what is known of the floor and the noise. The newcomer starts as a near copy
-# of the pooled model. The data then move the spread away from zero.
+# What the newcomer inherits
+# --------------------------
+# It holds the first 300 homes, counties included, so its prior is its fit to them. That knows the
+# floor and the noise, and has a first idea of how much counties differ. Later homes sharpen all of
+# these.
 
 nh.plot_tilt(survey, "by county", var_names=["Intercept", "floor", "sigma", "1|county_sigma"])
 plt.show()
@@ -63,10 +63,10 @@ plt.show()
 # Partial pooling
 # ---------------
 # ``idata`` has Bambi's names. We set each county's estimate beside its raw average, both as
-# departures from a typical county's line, on the homes that the newcomer has taken in.
+# departures from a typical county's line, on all the homes seen.
 
 posterior = survey["by county"].idata.posterior.to_dataset().mean(["chain", "draw"])
-taken = homes[len(first) : ends[-1]]
+taken = homes[: ends[-1]]
 line = float(posterior["Intercept"]) + float(posterior["floor"]) * taken["floor"]
 counties = (taken["log_radon"] - line).groupby(taken["county"], observed=True).agg(["mean", "size"])
 estimate = posterior["1|county"].to_series()[counties.index]
@@ -86,11 +86,10 @@ plt.show()
 # A county with one home is pulled most of the way to the typical one, and a county with dozens
 # hardly at all.
 #
-# The newcomer never saw the first 300 homes, only a forecast that ignores counties. That keeps its
-# score honest, since those homes suggested it. But their counties are on record, so for the best
-# estimates it should be fitted to them too.
+# The estimates rest on all the homes, but the weight only on those that came after the newcomer.
+# That keeps its score honest, since the first 300 suggested it.
 #
 # Exercises
 # ---------
-# 1. Add the newcomer with ``replay=True``. Compare its final ``1|county_sigma`` with the one above.
+# 1. Add the newcomer with ``replay=True``. What changes: its weight, its estimates, or both?
 # 2. Add ``log_radon ~ floor + (floor | county)``. Do the data ask for varying slopes?

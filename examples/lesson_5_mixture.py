@@ -66,8 +66,8 @@ axes[0].legend(loc="upper left")
 plt.show()
 
 # %%
-# Adding the newcomer hardly changes the forecast: it has been tilted to imitate the single hump,
-# and has seen no data. Later batches pull its components apart, into short waits and long ones.
+# The newcomer inherits the first 30 waits, so it forecasts two humps at once, at the weight that
+# the rule gives it. Later batches earn it the rest.
 #
 # From two to three
 # -----------------

@@ -48,7 +48,7 @@ def regression(rows, columns):
 # Grow, update, prune
 # -------------------
 # At each release we try the leading model with each new column in turn. An office publishes its
-# column for every state, including those we have seen, so no tilt is needed: ``replay=True`` fits
+# column for every state, including those we have seen, so they can judge it: ``replay=True`` fits
 # the newcomer to the rows so far, and weighs it as if it had been there from the start.
 
 shortlist = nh.Ensemble({"none": regression(states[:10], [])}, random_seed=1)

@@ -47,8 +47,7 @@ def regression(rows, *columns):
 # ----------------------
 # Two models start on the early years, and then take six months at a time, from February and from
 # August. When a batch has less than one chance in a thousand, we think of something else, and add
-# a model with the law. The design is all rows so far: at the surprising rows alone, the tilt would
-# tie the newcomer to the forecast that has just failed.
+# a model with the law. It is built on all rows so far, and so inherits both regimes.
 
 first = 157 if "NEWHYP_QUICK" in os.environ else 109
 ensemble = nh.Ensemble(
@@ -66,7 +65,7 @@ for start in range(first, len(months), 6):
     ensemble.update(batch)
     if surprise < 0.001 and "law" not in ensemble:
         print(f"Surprise {surprise:.0e}: a newcomer enters at weight {ensemble.entry_weight:.2f}")
-        ensemble.add("law", regression(batch, "trend", "petrol", "law"), design=so_far)
+        ensemble.add("law", regression(so_far, "trend", "petrol", "law"))
     log[batch.index[0]] = {"surprise": surprise, **ensemble.weights}
 log = pd.DataFrame(log).T
 print(log.tail(6).to_string(float_format="{:.2g}".format))
@@ -85,14 +84,10 @@ plt.show()
 # The newcomer takes over
 # -----------------------
 # It gets no credit for the batch that inspired it. It enters at the weight of Proposition 1, with
-# a prior that knows the seasons and the noise from the old models' forecast, and earns the rest.
+# a prior that has learnt from all the months so far, and earns the rest.
 
 nh.plot_weights(ensemble)
 plt.show()
 
 change = np.expm1(ensemble["law"].idata.posterior["b_law"]).quantile([0.5, 0.05, 0.95]).to_numpy()
 print("Change with the law: {:.0%} (90% interval {:.0%} to {:.0%})".format(*change))
-
-# %%
-# The tilt pulls a new effect toward zero, because the old models forecast none. To estimate the
-# effect from all the rows, add the model with ``replay=True``.

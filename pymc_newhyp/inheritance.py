@@ -102,8 +102,8 @@ def _integrated(model: Model, old: Rows, both: Rows, rng: np.random.Generator) -
     imputation.check_count(both)
     old = _sample(old, min(ROWS_PER_EXAMPLE * both.count, MAX_ROWS), rng)
     old = old.take(np.flatnonzero(_possible(model, filled_in(model, old, both, rng), rng)))
-    if not old.count:
-        raise CannotShow("it cannot take the old rows")
+    if old.count < imputation.MIN_ROWS:
+        raise CannotShow(f"it can take fewer than {imputation.MIN_ROWS} of them")
     sample = _sample(old, quadrature.PILOT_NODES, rng)
     first, second = (filled_in(model, sample, both, rng) for _ in range(2))
     whole = {name for name in first.columns if model.columns[name].whole}

@@ -84,6 +84,8 @@ def by_default(
         )
     if design.count and inheritance.is_loose(model, alone.prior_fits[1], design, block.rows):
         return mixture([0, BESIDE_PAST], [LOOSE_SHARE, 1 - LOOSE_SHARE]), alone.prior_fits
+    if past.reads_shape:
+        return mixture([0, BESIDE_PAST], [1, 1]), alone.prior_fits
     return alone.tilt, alone.prior_fits
 
 

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 type Rule = Literal["normal", "three points", "zoom"]
+NEXT_TO_NONE = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +91,14 @@ class Unknown:
         sides = 2 * self.size * (self.size > 1)
         nodes = {"normal": 3 * (sides or 3), "three points": sides + 6, "zoom": sides + 24}
         return self.levels * (nodes[self.rule] if self.size else 1 + 2 * (self.rule == "normal"))
+
+    def at_means(self) -> Unknown:
+        """With next to no spread about the means, whose error stays as it is."""
+        loadings = {name: NEXT_TO_NONE * x for name, x in self.loadings.items()}
+        features, ratios = self.features / NEXT_TO_NONE, self.ratios / NEXT_TO_NONE**2
+        return Unknown(
+            self.levels, loadings, self.bounds, features, ratios, self.df, "three points"
+        )
 
     def moved(self, rows: Rows, normals: np.ndarray) -> Rows:
         """With these values of the standard normals, of shape (rows, size) or (size,)."""

@@ -40,15 +40,30 @@ class Past:
     lacking: tuple[str, ...] = ()
     reason: str = ""
 
+    @property
+    def reads_shape(self) -> bool:
+        """Whether it could take a misfit in the outcomes' spread or shape for a new effect."""
+        return any(block.unknown and block.unknown.rule == "zoom" for block in self.blocks)
+
+    @cached_property
+    def of_small_effect(self) -> tuple[Block, ...]:
+        """For a component that does not: unknown numbers at their means, and no unknown codes."""
+        if not self.reads_shape:
+            return self.blocks
+        *whole, block = self.blocks
+        assert block.unknown
+        at_means = replace(block, unknown=block.unknown.at_means())
+        return (*whole, at_means) if block.unknown.levels == 1 else tuple(whole)
+
 
 @dataclass(frozen=True, eq=False)
 class Tilt:
     """The mixture, by `shares`, of the priors `G * past * exp(strength * L)`, each normalised.
 
-    The first is always without the `past`. `L` is the log likelihood of `blocks`. `design_rows` and
-    `left_out`, the share of the forecast that lay outside the model's support or far out in a heavy
-    tail, are for reports. `errors` has the Monte Carlo error of each `strength * L`, as a standard
-    deviation over its prior.
+    The first is without the `past`, and any after the second take it `of_small_effect`. `L` is the
+    log likelihood of `blocks`. `design_rows` and `left_out`, the share of the forecast that lay
+    outside the model's support or far out in a heavy tail, are for reports. `errors` has the Monte
+    Carlo error of each `strength * L`, as a standard deviation over its prior.
     """
 
     blocks: tuple[Block, ...] = ()
@@ -65,15 +80,20 @@ class Tilt:
     @property
     def components(self) -> list[list[Block]]:
         """What each component multiplies the model's own prior by."""
-        return [
-            [*(self.past.blocks if position else ()), *self.at(strength)]
-            for position, strength in enumerate(self.strengths)
-        ]
+        return [[*past, *self.at(s)] for past, s in zip(self.pasts, self.strengths, strict=True)]
+
+    @property
+    def pasts(self) -> list[tuple[Block, ...]]:
+        """What each component inherits."""
+        later = [self.past.of_small_effect] * len(self.strengths)
+        return [(), self.past.blocks, *later][: len(self.strengths)]
 
     @property
     def rows(self) -> np.ndarray:
         """How many rows each component counts for."""
-        return self.strengths + self.past.rows * (np.arange(len(self.strengths)) > 0)
+        return self.strengths + [
+            round(sum(x.row_weights.sum() for x in past)) for past in self.pasts
+        ]
 
     @property
     def changes_prior(self) -> bool:
@@ -220,7 +240,7 @@ def enter(
     targets = [Target(model, blocks) for blocks in tilt.components]
     for position in range(len(fits), len(targets)):
         target, last = targets[position], position == len(targets) - 1
-        if position > bool(tilt.past.blocks):
+        if position and tilt.pasts[position] == tilt.pasts[position - 1]:
             added = tilt.at(tilt.strengths[position] - tilt.strengths[position - 1])
             before = targets[position - 1]
             fits.append(engine.advance(fits[-1], before, added, target, tolerance, rng, last)[0])

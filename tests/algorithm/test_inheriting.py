@@ -323,3 +323,16 @@ def test_the_past_is_one_potential_and_is_saved(family, tmp_path):
     # The Potential is normalised, so the model's evidence is the score of the rows that it holds.
     again = nh.log_evidence(model, random_seed=1)
     assert again.value == pytest.approx(ens["new"].log_score, abs=0.15)
+
+
+@pytest.mark.parametrize("extra", [0.2, 0.4])
+def test_overdispersed_counts_do_not_give_a_useless_column_an_effect(extra):
+    rows = lines.table(1100)
+    rng = np.random.default_rng(0)
+    rows["y"] = rng.poisson(np.exp(1 + 0.3 * rows["x"] + rng.normal(0, extra, 1100)))
+    ens = joined(rows, 1000, ["x"], ["x", "z"], family="counts")
+    ens.add("untilted", regression(rows[1000:], "x", "z", family="counts"), strength=0).update(
+        rows[1000:]
+    )
+    ours, theirs = (draws(ens, n)["b_z"].values for n in ("new", "untilted"))
+    assert np.abs(ours).mean() < np.abs(theirs).mean() + theirs.std() / 2

@@ -96,10 +96,10 @@ class Study:
                 pm.Poisson("outcome", pm.math.exp(eta), observed=y)
         return model
 
-    def ensemble(self, **options):
+    def ensemble(self, draws=1000, **options):
         first, later = self.rows[:SEEN], self.rows[SEEN:]
         models = {"old": self.model(first)}
-        ensemble = nh.Ensemble(models, draws=1000, progressbar=False, random_seed=self.seed)
+        ensemble = nh.Ensemble(models, draws=draws, progressbar=False, random_seed=self.seed)
         return ensemble.add("new", self.model(later, self.new), **options).update(later)
 
     def covered(self):

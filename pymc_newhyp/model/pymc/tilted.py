@@ -2,6 +2,8 @@
 
 import warnings
 from collections.abc import Sequence
+from functools import cache
+from itertools import chain
 
 import numpy as np
 import pymc as pm
@@ -9,7 +11,7 @@ import pytensor.tensor as pt
 from pymc.model.fgraph import clone_model
 from pytensor.graph import Variable
 
-from pymc_newhyp.data.rows import Block, Rows
+from pymc_newhyp.data.rows import Block, Rows, Unknown
 from pymc_newhyp.model.backend.graphs import rebuild
 from pymc_newhyp.model.pymc.marginal import given, marginal_log_likelihood
 from pymc_newhyp.model.pymc.potentials import PRIOR
@@ -43,17 +45,19 @@ def with_tilt(
     tilted = copy_model(model)
     parameters = {p.value: tilted[p.name] for p in structure.parameters if p.kind != "hidden"}
     (pointwise,) = rebuild([structure.log_likelihood], parameters)
-    graphs: dict[Rows, Variable] = {}
-    for rows, block in {block.rows: block for blocks in components for block in blocks}.items():
-        if block.unknown:
-            graphs[rows] = marginal_log_likelihood(structure, pointwise, block)
-        else:
-            (values,) = rebuild([pointwise], given(structure, rows.columns, rows.count))
-            graphs[rows] = (values if block.weights is None else values * block.weights).sum()
+
+    @cache
+    def graph(rows: Rows, unknown: Unknown | None) -> Variable:
+        block = next(x for x in chain(*components) if (x.rows, x.unknown) == (rows, unknown))
+        if unknown:
+            return marginal_log_likelihood(structure, pointwise, block)
+        (values,) = rebuild([pointwise], given(structure, rows.columns, rows.count))
+        return (values if block.weights is None else values * block.weights).sum()
+
     # Zero times minus infinity is no tilt, not NaN.
     terms = [
         sum(
-            (x.power * graphs[x.rows] for x in blocks if x.power),
+            (x.power * graph(x.rows, x.unknown) for x in blocks if x.power),
             pt.constant(factor, dtype="float64"),
         )
         for blocks, factor in zip(components, log_factors, strict=True)
