@@ -127,7 +127,8 @@ plt.show()
 
 # %%
 # A strong tilt understates a new effect for hundreds of rows. The default does not, because the old
-# rows never say that mothers do not matter: they only lack the column.
+# rows never say that mothers do not matter: they only lack the column. Early on it strays from the
+# untilted estimate, which rests on a handful of children alone.
 #
 # Exercises
 # ---------
