@@ -17,12 +17,12 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from pymc_newhyp import hypothesis, inheritance
+from pymc_newhyp import hypothesis
 from pymc_newhyp.data.batch import Batch
 from pymc_newhyp.data.rows import Rows
 from pymc_newhyp.errors import NewhypError, about
 from pymc_newhyp.forecast import Forecast, Forecaster, even_draws
-from pymc_newhyp.inference import posterior, quadrature
+from pymc_newhyp.inference import posterior, probing, quadrature
 from pymc_newhyp.inference.fit import Fit, to_weights
 from pymc_newhyp.inference.posterior import Past, Posterior, Tilt
 from pymc_newhyp.inference.target import Target
@@ -63,11 +63,11 @@ def by_default(
         strengths = sorted({min(strength, rows_seen) for strength in WITHOUT_PAST})
         return mixture(strengths, [1] * len(strengths)) if rows_seen else Tilt(), ()
     block = past.blocks[-1]
-    if block.unknown and inheritance.distinct_outcomes(model, block.rows) <= inheritance.FEW_VALUES:
+    if block.unknown and probing.distinct_outcomes(model, block.rows) <= probing.FEW_VALUES:
         # Such outcomes do not show how much noise there is, so any effect could have been hidden.
         # The larger it is, the more room it leaves each other slope, which the tilt must outweigh.
-        known = sum(block.rows.columns[name][0].size for name in model.inputs)
-        return mixture([max(BESIDE_PAST, 2.5 * known)], [1]), ()
+        inputs = sum(block.rows.columns[name][0].size for name in model.inputs)
+        return mixture([max(BESIDE_PAST, 2.5 * inputs)], [1]), ()
     if block.unknown and block.unknown.levels > 1 and len(model.hierarchy.scales) > 1:
         # No sampler follows a hierarchy over unknown groups to where it would leave no noise.
         return mixture([BESIDE_GROUPS], [1]), ()
@@ -79,10 +79,9 @@ def by_default(
             raise
         whole = past.blocks[:-1]
         rows, reason = sum(x.rows.count for x in whole), "the prior that they make cannot be fitted"
-        return by_default(
-            model, Past(whole, rows, past.lacking, reason), design, rows_seen, tolerance
-        )
-    if design.count and inheritance.is_loose(model, alone.prior_fits[1], design, block.rows):
+        past = Past(whole, rows, past.lacking, reason)
+        return by_default(model, past, design, rows_seen, tolerance)
+    if design.count and probing.is_loose(model, alone.prior_fits[1], design, block.rows):
         return mixture([0, BESIDE_PAST], [LOOSE_SHARE, 1 - LOOSE_SHARE]), alone.prior_fits
     if past.reads_shape:
         return mixture([0, BESIDE_PAST], [1, 1]), alone.prior_fits

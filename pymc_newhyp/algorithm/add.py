@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -63,36 +64,33 @@ def add(
     fits: Sequence[Fit] = ()
     if not plan:
         with about(name):
-            plan, fits = _default_plan(
-                state, reader, first, given, None if self_forecast else old()
-            )
-    borrowed: tuple[str, ...] = ()
+            seen = None if self_forecast else old()
+            plan, fits = _default_plan(state, reader, first, given, seen)
     if plan.strengths.any():
         inherits = bool(plan.past.blocks) and not plan.past.reason
-        chosen = design.choose(state, name, reader, first, given, old, inherits)
-        others = [i for i, member in enumerate(state.live) if member.name in chosen.rows]
-        forecasters = [
-            m.forecaster(chosen.rows[m.name]) for m in state.live if m.name in chosen.rows
-        ]
-        rows, rng, borrowed = chosen.rows[name], partial(state.settings.rng, step), chosen.borrowed
-        newcomer = tilt.Newcomer(
-            name,
-            reader.model,
-            rows,
-            forecasters,
-            state.live_log_weights[others],
-            state.outcomes,
-            rng,
+        chosen = design.among_those_able(
+            state, lambda able: design.choose(able, name, reader, first, given, old, inherits)
         )
+        newcomer, borrowed = _at_design(state, name, reader, chosen), chosen.borrowed
         prior = newcomer.tilted(plan, fits, self_forecast, np.exp(log_weights[-1]), tolerance)
-        prior = replace(prior, tilt=replace(prior.tilt, design_rows=rows.count // chosen.copies))
+        design_rows = newcomer.rows.count // chosen.copies
+        prior = replace(prior, tilt=replace(prior.tilt, design_rows=design_rows))
     else:
+        rng, borrowed = state.settings.rng(step), ()
         with about(name):
-            prior = posterior.enter(reader.model, plan, tolerance, state.settings.rng(step), fits)
+            prior = posterior.enter(reader.model, plan, tolerance, rng, fits)
     reader = reader.snapshot() if prior.tilt.changes_prior else reader
-    copied = old().copied if old.cache_info().currsize else ()
+    copied = old().copied if plan.past.blocks else ()
     member = Member(name, reader, prior, "added", step, borrowed=borrowed, copied=copied)
     return state.after("add", [*state.members, member], log_weights)
+
+
+def _at_design(state: State, name: str, reader: Reader, chosen: design.Design) -> tilt.Newcomer:
+    """The newcomer, and those of the others that can forecast at the design."""
+    able, rows = [member.name in chosen.rows for member in state.live], chosen.rows
+    old = [member.forecaster(rows[member.name]) for member in compress(state.live, able)]
+    log_weights, rng = state.live_log_weights[able], partial(state.settings.rng, state.step + 1)
+    return tilt.Newcomer(name, reader.model, rows[name], old, log_weights, state.outcomes, rng)
 
 
 def _default_plan(

@@ -35,6 +35,17 @@ class Design:
     copies: int = 1
 
 
+def among_those_able(state: State, choose_in: Callable[[State], Design]) -> Design:
+    """A newcomer that has not been scored adds little to a forecast, and need not hold one up."""
+    try:
+        return choose_in(state)
+    except MissingColumn:
+        scored = tuple(member for member in state.live if not member.by_rule)
+        if not 0 < len(scored) < len(state.live):
+            raise
+        return choose_in(replace(state, members=scored))
+
+
 def choose(
     state: State,
     name: str,
@@ -48,26 +59,6 @@ def choose(
 
     It needs none of the table's if it `inherits` them.
     """
-    try:
-        return _choose(state, name, reader, first, given, old, inherits)
-    except MissingColumn:
-        # A newcomer that has not been scored has nothing to add to the others' forecast.
-        scored = [member for member in state.live if not member.by_rule]
-        if not 0 < len(scored) < len(state.live):
-            raise
-        state = replace(state, members=tuple(scored))
-        return _choose(state, name, reader, first, given, old, inherits)
-
-
-def _choose(
-    state: State,
-    name: str,
-    reader: Reader,
-    first: int | None,
-    given: Batch | None,
-    old: Callable[[], OldRows],
-    inherits: bool,
-) -> Design:
     # The design is part of the newcomer's prior, so it must not vary with the user's seed.
     rng, held = np.random.default_rng(0), reader.model.held
     models = [reader.model, *(member.model for member in state.live)]

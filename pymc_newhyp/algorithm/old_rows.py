@@ -99,12 +99,13 @@ def columns_lacking(state: State, reader: Reader, containers: tuple[str, ...]) -
 def _read_alike(member: Member, reader: Reader) -> Columns:
     """The containers of another hypothesis that a batch fills just as it does the newcomer's."""
     other = member.reader
-    if other.formula or reader.formula or other.prepare is not reader.prepare:
+    if other.formula or reader.formula or other.mismatch or other.prepare is not reader.prepare:
         return {}
     return {
         name: values
         for name, values in member.posterior.store.rows.columns.items()
         if other.matrix_labels.get(name) == reader.matrix_labels.get(name)
+        and other.sources.get(name, name) == reader.sources.get(name, name)
     }
 
 
@@ -217,16 +218,11 @@ def _with_stand_ins(batch: Batch, absent: list[str], examples: Batch | None, tri
     for name in absent:
         if examples and name in examples and examples.count:
             values = getattr(examples[name], "array", examples[name])
-            order = pd.factorize(np.asarray(values).reshape(len(values), -1)[:, 0], sort=True)[
-                0
-            ].argsort()
+            firsts = np.asarray(values).reshape(len(values), -1)[:, 0]
+            order = pd.factorize(firsts, sort=True)[0].argsort()
             # The least, the greatest, and then any.
-            chosen = (
-                np.full(batch.count, -trial)
-                if trial < 2
-                else rng.integers(len(order), size=batch.count)
-            )
-            rows[name] = values[order[chosen]]
+            chosen = rng.choice(order, batch.count) if trial > 1 else order[[-trial] * batch.count]
+            rows[name] = values[chosen]
         else:
             rows[name] = np.full(batch.count, NUMBERS[trial])
     return Batch(rows)

@@ -107,6 +107,8 @@ def _standardised(values: np.ndarray) -> np.ndarray:
 
 
 def _check_varies(values: np.ndarray) -> None:
+    if not np.isfinite(values).all():
+        raise CannotShow("it is infinite in some of the rows that have it")
     steps = np.diff(values, axis=0)
     if not steps.any(axis=0).all() or not steps.size:
         raise CannotShow("it is the same in all the rows that have it")

@@ -31,6 +31,10 @@ class Rows:
         gaps = [np.isnan(x).any(axis=tuple(range(1, x.ndim))) for x in self.columns.values()]
         return ~np.any([np.zeros(self.count, bool), *gaps], axis=0)
 
+    def sample(self, most: int, rng: np.random.Generator) -> Rows:
+        """At `most` so many of the rows, in their order."""
+        return self.take(np.sort(rng.permutation(self.count)[:most]))
+
     def repeated(self, times: int) -> Rows:
         return self.take(np.tile(np.arange(self.count), times))
 

@@ -127,6 +127,11 @@ class Model(Density):
         """The columns that a batch must fill. An outcome may be computed from them."""
         return [name for name in self.columns if name not in self.structure.derived]
 
+    def typed(self, rows: Rows) -> Rows:
+        """In the types of its containers."""
+        columns = {n: x.astype(self.columns[n].dtype, copy=False) for n, x in rows.columns.items()}
+        return Rows(columns, rows.count)
+
     def completed(self, rows: Rows) -> Rows:
         """With the outcomes that the model computes from its containers."""
         if not (derived := self.structure.derived):
