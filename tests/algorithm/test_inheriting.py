@@ -128,6 +128,22 @@ def test_the_error_of_the_imputation_is_integrated_out_as_a_closed_form_has_it()
     assert np.abs(gaps).max() < 0.05
 
 
+@pytest.mark.parametrize(("family", "effect"), [("normal", 0), ("normal", 2), ("counts", 0.5)])
+def test_the_score_is_normalised_over_the_whole_ridge(family, effect):
+    """Both signs of the effect count, and so do the ends where it would leave no noise."""
+    rows = lines.table(230, slope=0, other=effect)
+    if family == "counts":
+        rows["y"] = np.random.default_rng(0).poisson(np.exp(1 + effect * rows["z"]))
+    posterior = joined(rows, 200, [], ["z"], family=family)._state.members[-1].posterior
+    level, reach = (0.5, rows["y"].std()) if family == "normal" else (1.0, 0.7)
+    axes = [level + reach * np.linspace(-1.3, 1.3, 80), reach * np.linspace(-2.2, 2.2, 120)]
+    axes += [np.log(reach) + np.linspace(-8, 0.6, 130)] * (family == "normal")
+    points = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, len(axes))
+    cell = np.prod([axis[1] - axis[0] for axis in axes])
+    exact = special.logsumexp(posterior.target(1).log_density(points)) + np.log(cell)
+    assert posterior.log_normalisers[1] == pytest.approx(exact, abs=0.06)
+
+
 def test_intervals_cover_a_confounder():
     covered = np.array([Study(SETTINGS[1], seed).covered() for seed in range(1000, 1008)])
     assert covered.mean(axis=0).min() >= 0.6

@@ -86,7 +86,7 @@ def test_a_tilted_newcomer_has_the_conjugate_score_of_its_own_tilt(coefficients)
 
     for seed, cuts in enumerate([[100, 135], [100, 116, 134, 135], [100, 101, 102, 110, 135]]):
         ensemble = nh.Ensemble({"old": old.build(rows[:100])}, random_seed=seed)
-        ensemble.add("new", case.build(rows[100:]))
+        ensemble.add("new", case.build(rows[100:]), strength=8**seed)
         for start, end in zip(cuts, cuts[1:], strict=False):
             ensemble.update(rows[start:end])
         tilt = ensemble._state.member("new").posterior.tilt
