@@ -132,12 +132,15 @@ def gains(addition, table, seed):
     switched = [untilted[position + 1 :].sum() for position in range(len(SWITCHES))]
     # Many copies of the whole table leave no doubt how the new input goes with the old.
     known = pd.concat([table] * -(-KNOWN_ROWS // len(table))).sample(frac=1, random_state=seed)
+    # In the order of `rows`, a large table would pass for the rows seen, new input and all.
+    known = known[::-1] if len(table) >= KNOWN_ROWS else known
     found = [
         untilted,
         gain(strength=1, self_forecast="prior"),
         logsumexp(switched, b=1 / len(switched)),
         gain(),
-        gain(known),
+        # Groups have too many levels to be integrated out.
+        np.nan if "group" in addition.new(first[:1]).named_vars else gain(known),
         gain(first, replay=True),
     ]
     return dict(zip(WAYS, map(np.sum, found), strict=True))
@@ -151,13 +154,14 @@ def summary(name, shuffles):
     closed = (mean["Default"] - mean["No tilt"]) / (mean["Limit"] - mean["No tilt"])
     worst = (runs["Default"] - runs["No tilt"]).min()
     sizes = f"{addition.seen}, {addition.batch}"
-    return [name, sizes, *(f"{gain:.1f}" for gain in mean), f"{closed:.0%}", f"{worst:+.1f}"]
+    cells = [*(f"{gain:.1f}" for gain in mean), f"{closed:.0%}", f"{worst:+.1f}"]
+    return [name, sizes, *("" if cell.startswith("nan") else cell for cell in cells)]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="the start of any of: " + "; ".join(ADDITIONS))
-    parser.add_argument("--shuffles", type=int, default=20)
+    parser.add_argument("--shuffles", type=int, default=10)
     arguments = parser.parse_args()
     names = [name for name in ADDITIONS if name.startswith(tuple(arguments.names) or "")]
     header = ["Data, addition", "Seen, batch", *WAYS]

@@ -21,7 +21,7 @@ def gap_from_replay(seed):
     ours = posterior(study.ensemble(draws=8000))
     whole = start({"new": study.model(study.rows, study.new)}, draws=8000, random_seed=seed)
     theirs = posterior(whole)
-    return (abs(ours.mean() - theirs.mean()) / theirs.std()).to_array().max().item()
+    return (abs(ours.mean() - theirs.mean()) / theirs.std()).to_dataarray().max().item()
 
 
 def widening_of_an_old_effect(seed):

@@ -80,7 +80,7 @@ def test_a_large_effect_that_the_old_rows_show_is_not_shrunk():
     ens = start({"old": regression(rows[:200], "x")}, data=rows[:200])
     ours = draws(ens.add("new", regression(rows[200:], "x", "z")).update(rows[200:]))
     theirs = draws(start({"new": regression(rows, "x", "z")}))
-    assert (abs(ours.mean() - theirs.mean()) / theirs.std()).to_array().max() < 0.15
+    assert (abs(ours.mean() - theirs.mean()) / theirs.std()).to_dataarray().max() < 0.15
 
 
 @pytest.mark.parametrize("family", ["normal", "robust", "binary", "counts"])
