@@ -53,15 +53,18 @@ class Guides:
         Points that a search has passed, its peaks first.
     independent
         Makes fresh draws by an independent route, which the mixture must be found to reach.
+    short
+        Whether its ridges are known to be short, so that none need be walked.
     """
 
     landmarks: np.ndarray
     independent: Callable[[], np.ndarray] | None = None
+    short: bool = False
 
     def mapped(self, forward: Callable[[np.ndarray], np.ndarray]) -> Guides:
         independent = self.independent
         landmarks = forward(self.landmarks) if len(self.landmarks) else self.landmarks
-        return Guides(landmarks, independent and (lambda: forward(independent())))
+        return Guides(landmarks, independent and (lambda: forward(independent())), self.short)
 
 
 def refine(
@@ -89,7 +92,7 @@ def refine(
             least = max(least, fit.log_evidence - 5 * fit.error)
         pending, missed = mixture.cover(pending, fit)
         steady = not missed and previous and _is_steady(fit, previous, needed)
-        if steady and not mixture.walk_outward(fit):
+        if steady and (guides.short or not mixture.walk_outward(fit)):
             if guides.independent is None:
                 return _thinned(fit, rng), least
             others = guides.independent()

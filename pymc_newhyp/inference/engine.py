@@ -202,7 +202,9 @@ class _Attempt:
             leads = np.vstack([minor_modes.leaders(self.old, LEADS), leads])
         self.landscape = landscape = modes.survey(target, leads, rng)
         independent = None if self.sketch else partial(_tempered_draws, target, landscape, rng)
-        self.guides = Guides(landscape.landmarks, independent)
+        # A tilt cuts the ridge of a past short.
+        tilted = any(block.weights is not None and not block.unknown for block in target.blocks)
+        self.guides = Guides(landscape.landmarks, independent, tilted and bool(self.sketch))
         if not landscape.multimodal and (peak := self._peak) and landscape.peaks[1:]:
             # The old draws may sit on a peak that no longer matters.
             self.old, self.start = None, partial(importance.laplace(peak).draw, PARTICLES, rng)
