@@ -35,11 +35,11 @@ MAX_NARROW_LEVELS = 8
 def past_of(model: Model, old: Rows, examples: Rows) -> Past:
     """From the `old` rows, which have NaN for what they lack, and later rows with every input."""
     if model.factoring is not Factoring.INDEPENDENT:
-        return Past((Block(old),) * bool(old.count), old.count)
+        return Past((Block(old),) * bool(old.count))
     rng, complete = np.random.default_rng(0), old.complete
     exact = model.typed(old.take(np.flatnonzero(complete)))
     exact = exact.take(np.flatnonzero(probing.possible_rows(model, exact, rng)))
-    past = Past((Block(exact),) * bool(exact.count), exact.count)
+    past = Past((Block(exact),) * bool(exact.count))
     rest = old.take(np.flatnonzero(~complete))
     if not rest.count:
         return past
@@ -49,7 +49,7 @@ def past_of(model: Model, old: Rows, examples: Rows) -> Past:
         block = _integrated(model, rest, both, rng)
     except CannotShow as reason:
         return replace(past, lacking=lacking, reason=str(reason))
-    return Past((*past.blocks, block), past.rows + round(_count(block)), lacking)
+    return Past((*past.blocks, block), lacking)
 
 
 def filled_in(model: Model, rows: Rows, examples: Rows, rng: np.random.Generator) -> Rows:
@@ -105,14 +105,10 @@ def _integrated(model: Model, old: Rows, both: Rows, rng: np.random.Generator) -
     if block.rows.count > MAX_MERGED:
         block = block_of(MAX_MERGED // unknown.levels)
     merged = merging.by_probes(model, block, affordable, rng)
-    if merged and _count(merged) > min(affordable, merging.NEARLY_ALL * bearable):
-        return merged.tempered(min(1, bearable / _count(merged)))
+    if merged and merged.information > min(affordable, merging.NEARLY_ALL * bearable):
+        return merged.tempered(min(1, bearable / merged.information))
     most = int(min(affordable, bearable))
     return block if old.count <= most else block_of(most)
-
-
-def _count(block: Block) -> float:
-    return float(block.row_weights.sum())
 
 
 def _bearable_share(unknown: Unknown, size: int) -> float:

@@ -77,9 +77,7 @@ def by_default(
     except NewhypError:
         if not block.unknown:
             raise
-        whole = past.blocks[:-1]
-        rows, reason = sum(x.rows.count for x in whole), "the prior that they make cannot be fitted"
-        past = Past(whole, rows, past.lacking, reason)
+        past = Past(past.blocks[:-1], past.lacking, "the prior that they make cannot be fitted")
         return by_default(model, past, design, rows_seen, tolerance)
     if design.count and probing.is_loose(model, alone.prior_fits[1], design, block.rows):
         return mixture([0, BESIDE_PAST], [LOOSE_SHARE, 1 - LOOSE_SHARE]), alone.prior_fits
@@ -101,8 +99,7 @@ def tilt_towards(
 
 
 def _integrand(model: Model, design: Rows, draws: Draws) -> quadrature.Integrand:
-    columns = model.columns
-    outcomes = {name: x.astype(columns[name].dtype, copy=False) for name, x in draws.items()}
+    outcomes = model.typed(Rows(draws, design.count)).columns
     inputs = design.only(name for name in design.columns if name not in outcomes)
     return quadrature.Integrand(model, inputs, outcomes)
 

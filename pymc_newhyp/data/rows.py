@@ -134,6 +134,11 @@ class Block:
         return replace(self, weights=share * self.weights, unknown=unknown)
 
     @property
+    def information(self) -> float:
+        """How many rows it counts for."""
+        return self.power * float(self.rows.count if self.weights is None else self.weights.sum())
+
+    @property
     def row_weights(self) -> np.ndarray:
         if self.weights is None:
             return np.full(self.rows.count, self.power)

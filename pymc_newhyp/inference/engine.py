@@ -273,12 +273,17 @@ class _Attempt:
             return _nearest_peak(self.target, self.old) if self.old else None
         return next((peak for peak in self.landscape.peaks[:1] if peak.converged), None)
 
+    @property
+    def _began_well(self) -> bool:
+        """Whether the draws at hand span the ridge of a past, as they can if it is short."""
+        return self.guides.short and self.start is not None
+
     @cached_property
     def _points(self) -> np.ndarray:
         """Draws near the posterior: old ones if they can be trusted, or else by SMC."""
         target, landscape, rng = self.target, self.landscape, self.rng
         landmarks = self.guides.landmarks
-        if self.sketch and landscape:
+        if self.sketch and landscape and (landscape.multimodal or not self._began_well):
             near = Target(target.model, [self.sketch.raised(SKETCH_STRENGTH)])
             points = first_fit(near, 1.0, rng).resampled(
                 PARTICLES * (1 + landscape.multimodal), rng

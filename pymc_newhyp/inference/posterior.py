@@ -29,16 +29,20 @@ MINOR_SHARE = 0.01
 
 @dataclass(frozen=True, eq=False)
 class Past:
-    """The likelihood of so many old `rows`, as `blocks`.
+    """The likelihood of the old rows, as `blocks`.
 
     Some old rows are `lacking` these inputs. Those are integrated out, unless there is a `reason`
     why they cannot be, and then such rows are left out.
     """
 
     blocks: tuple[Block, ...] = ()
-    rows: int = 0
     lacking: tuple[str, ...] = ()
     reason: str = ""
+
+    @property
+    def rows(self) -> int:
+        """How many rows it counts for."""
+        return round(sum(block.information for block in self.blocks))
 
     @property
     def reads_shape(self) -> bool:
@@ -77,7 +81,7 @@ class Tilt:
     def at(self, strength: float) -> list[Block]:
         return [block.raised(strength) for block in self.blocks]
 
-    @property
+    @cached_property
     def components(self) -> list[list[Block]]:
         """What each component multiplies the model's own prior by."""
         return [[*past, *self.at(s)] for past, s in zip(self.pasts, self.strengths, strict=True)]
@@ -91,9 +95,7 @@ class Tilt:
     @property
     def rows(self) -> np.ndarray:
         """How many rows each component counts for."""
-        return self.strengths + [
-            round(sum(x.row_weights.sum() for x in past)) for past in self.pasts
-        ]
+        return self.strengths + [Past(blocks).rows for blocks in self.pasts]
 
     @property
     def changes_prior(self) -> bool:

@@ -21,8 +21,7 @@ def _probes(model: Model, count: int, rng: np.random.Generator) -> np.ndarray:
     """Points that saturate nothing, then prior draws, and then points far afield."""
     prior = model.prior
     near, far = (rng.normal(0, scale, (count, prior.size)) for scale in (0.3, 4))
-    points = np.vstack([near, prior.draw(count, rng), far])
-    return points[prior.log_density(points) > -np.inf]
+    return prior.supported(np.vstack([near, prior.draw(count, rng), far]))
 
 
 def possible_rows(model: Model, rows: Rows, rng: np.random.Generator) -> np.ndarray:

@@ -118,7 +118,7 @@ def integrate(
     width = sum(values[0, 0].size for values in integrand.outcomes.values())
     rank = min(width * (width + 3) // 2, 20)
     probes = np.vstack([prior.draw(4 + 2 * rank, rng), rng.normal(0, 1, (3, prior.size))])
-    probes, every = _valid(integrand.model, probes), _distinct_draws(integrand)
+    probes, every = prior.supported(probes), _distinct_draws(integrand)
     nodes, found = _reduce(integrand, every, probes, rank)
     continuous = any(x.dtype.kind == "f" for x in integrand.outcomes.values())
     if continuous and found < rank and len(nodes.rows):
@@ -185,10 +185,6 @@ def _pooled(integrand: Integrand, nodes: Nodes) -> Nodes:
     outcomes = next(iter(integrand.outcomes.values()))[nodes.draws, nodes.rows]
     order = np.lexsort([outcomes.reshape(len(groups), -1)[:, 0], groups])
     return replace(nodes, groups=groups).take(order)
-
-
-def _valid(model: Model, probes: np.ndarray) -> np.ndarray:
-    return probes[model.prior.log_density(probes) > -np.inf]
 
 
 def _distinct_draws(integrand: Integrand) -> Nodes:
@@ -294,7 +290,9 @@ def around(one_row: Target, reach: float, rng: np.random.Generator) -> np.ndarra
     fit = engine.first_fit(Target(model).times(one_row.blocks, PILOT_STRENGTH), 1.0, rng)
     points = fit.points[rng.permutation(resample(fit.weights, 320, rng))]
     centre = points.mean(axis=0)
-    return _valid(model, centre + (points - centre) * rng.uniform(1, reach, (len(points), 1)))
+    return model.prior.supported(
+        centre + (points - centre) * rng.uniform(1, reach, (len(points), 1))
+    )
 
 
 def fewer_rows(values: np.ndarray, weights: np.ndarray, rank: int, enough: int = 0) -> np.ndarray:

@@ -60,7 +60,7 @@ def _check_defined(points: np.ndarray, target: Target) -> None:
     """Where a graph raises, its density counts as zero. That must be far from the posterior."""
     model, mean = target.model, points.mean(axis=0)
     points = points if model.prior.discrete else mean + PUSH * (points - mean)
-    for point in points[model.prior.log_density(points) > -np.inf]:
+    for point in model.prior.supported(points):
         try:
             model.raise_at(point, target.blocks[-1].rows)
         except EvaluationError as error:

@@ -56,9 +56,7 @@ class Target:
     @property
     def information(self) -> float:
         """How many rows the likelihood counts for."""
-        return sum(
-            b.power * (b.rows.count if b.weights is None else b.weights.sum()) for b in self.blocks
-        )
+        return sum(block.information for block in self.blocks)
 
     @cached_property
     def _joined(self) -> list[Block]:

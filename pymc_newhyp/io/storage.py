@@ -213,7 +213,7 @@ def _member(
     )
     blocks, inherited = (tilt_terms.unpack(own, source) for source in ("forecast", "past"))
     facts = record["past"]
-    past = Past(inherited, facts["rows"], tuple(facts["lacking"]), facts["reason"])
+    past = Past(inherited, tuple(facts["lacking"]), facts["reason"])
     tilt = Tilt(blocks, strengths, shares, record["design_rows"], record["left_out"], errors, past)
     fits = {
         (x["stage"], x["component"]): Fit(

@@ -41,6 +41,8 @@ def unpack(own: Records, source: str) -> tuple[Block, ...]:
     """One hypothesis's terms from that `source`."""
     blocks = []
     for term, record in enumerate(own["tilts"]):
+        if record["source"] != source:
+            continue
         columns = {x["name"]: x["array"] for x in own["containers"] if x["term"] == term}
         entries = [x for x in own["unknown_inputs"] if x["term"] == term]
         loadings, bounds, error = (
@@ -57,7 +59,6 @@ def unpack(own: Records, source: str) -> tuple[Block, ...]:
             facts["df"],
             facts["rule"],
         )
-        if record["source"] == source:
-            rows = Rows(columns, record["rows"])
-            blocks.append(Block(rows, record["row_weights"], record["power"], unknown))
+        rows = Rows(columns, record["rows"])
+        blocks.append(Block(rows, record["row_weights"], record["power"], unknown))
     return tuple(blocks)

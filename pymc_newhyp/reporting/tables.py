@@ -67,7 +67,7 @@ def _on_past(state: State, member: Member) -> str:
             f"It could not inherit the old rows that lack {', '.join(past.lacking)}, because "
             f"{past.reason}. `add(data=...)` can supply what they lack."
         )
-    if member.by_rule and member.as_fitted is not member and past.rows == state.table.count:
+    if member.as_fitted is not member and past.rows == state.table.count:
         return "It has learnt from all the rows seen; `replay=True` would weigh it by them too."
     return ""
 

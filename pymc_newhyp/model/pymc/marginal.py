@@ -97,9 +97,9 @@ class _Normal:
 
     Attributes
     ----------
-    log_integral, mean, shrinkage
-        For each row: its log likelihood, the mean that it gives that normal, and the share of the
-        variance that it takes away.
+    mean, shrinkage
+        For each row: the mean that it gives that normal, and the share of the variance that it
+        takes away.
     """
 
     direction = np.ones((1, 1, 1))
@@ -140,7 +140,10 @@ class _Normal:
 
 
 class _ThreePoints:
-    """As `_Normal`, for each level, by Gauss-Hermite: a binary likelihood is never narrow."""
+    """As `_Normal`, for each level, by Gauss-Hermite: a binary likelihood is never narrow.
+
+    `log_integral` is each row's log likelihood at each level.
+    """
 
     points, weights = THREE_POINTS, THREE_WEIGHTS
 

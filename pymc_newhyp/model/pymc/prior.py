@@ -128,6 +128,10 @@ class Prior:
         # A constant or a discrete prior may come in single precision.
         return np.where(np.isfinite(values), values, -np.inf).astype(float, copy=False)
 
+    def supported(self, points: np.ndarray) -> np.ndarray:
+        """Those of the points that have any density."""
+        return points[self.log_density(points) > -np.inf]
+
     @cached_property
     def _to_natural(self) -> Program:
         return Program(self.on_free(self.values), self.free, [])
