@@ -1,6 +1,8 @@
 # Each target installs what it needs into .venv. Choose the interpreter with `make PYTHON=...`.
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Its state-space models need none of its own dependencies, which would pin PyMC.
+EXTRAS := pymc-extras==0.20.0
 
 .PHONY: demo test lint docs bench clean
 
@@ -29,4 +31,5 @@ $(BIN)/python:
 
 $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	$(if $(filter test bench,$*),$(BIN)/python -m pip install --quiet --no-deps $(EXTRAS))
 	touch $@

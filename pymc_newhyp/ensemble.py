@@ -38,14 +38,15 @@ class Ensemble:
     Parameters
     ----------
     models : mapping
-        From each name to a `pm.Model`, a Bambi model or a `Hypothesis`. All hold the same
-        outcomes, possibly none yet.
+        From each name to a function that makes a PyMC or Bambi model of a DataFrame, to such a
+        model, or to a `Hypothesis`. Models all hold the same outcomes, possibly none yet.
     data : DataFrame or mapping of arrays, optional
-        The table of the rows that the models hold, in the form that batches will have. Each
-        container is compared with its column, and all of its columns are kept and saved.
+        The starting rows, in the form that batches will have. Functions are built on them, each
+        container of a model is compared with its column, and all the columns are kept and saved.
     outcome : str or list of str, optional
         The outcome's column, where neither its name nor its values in `data` show it. Several go
-        in the order of the first model's observed variables.
+        in the order of the first model's observed variables. Any other column that a function's
+        model observes is an input.
     prior : mapping, optional
         Prior probability of each hypothesis, which its evidence then multiplies. Equal by default.
     weights : mapping or pandas.DataFrame, optional
@@ -109,8 +110,8 @@ class Ensemble:
         Parameters
         ----------
         batch : DataFrame or mapping of arrays
-            Columns go to the `pm.Data` containers of the same name. An outcome may be named by its
-            container or by its observed variable.
+            Functions get these rows after those seen. In a model, columns go to the `pm.Data`
+            containers of the same name, and an outcome may also be named by its observed variable.
         allow_repeat : bool
             Take the rows even if they look like rows already seen.
         """
@@ -137,15 +138,16 @@ class Ensemble:
         Parameters
         ----------
         name : str
-        model : pymc.Model, bambi.Model or Hypothesis
-            Build it on real rows, such as the next batch. They show how a new input goes with the
-            old ones.
+        model : callable, pymc.Model, bambi.Model or Hypothesis
+            A function is built on the ensemble's table. Build a model on real rows, such as the
+            next batch, which show how a new input goes with the old ones.
         data : DataFrame or mapping of arrays, optional
             All the rows seen, to fill in columns that the ensemble's table lacks. It must agree
             with the columns that the table has.
         design : DataFrame or mapping of arrays, optional
             Rows, without outcomes, at which the old hypotheses forecast. By default those that
-            `model` holds, and a sample of the rows seen unless it inherits those.
+            `model` holds, and a sample of the rows seen unless it inherits those. A function that
+            needs a new column takes real rows with that column here.
         strength : "auto" or float
             With "auto" it inherits the old rows, with any input that they lack integrated out, and
             Prop. 3 shapes what they leave free. A number is Prop. 3 alone, with a forecast that
@@ -156,8 +158,8 @@ class Ensemble:
         guess : mapping, optional
             Prior guess over the old hypotheses and the new one. Uniform by default.
         replay : bool
-            `model` holds all the rows seen. Fit it to them, untilted, and weigh it as if it had
-            been there from the start.
+            Fit it to all the rows seen, untilted, and weigh it as if it had been there from the
+            start. A model must hold those rows.
         """
         if replay and not (design is None and self_forecast is None and strength == "auto"):
             raise NewhypError(
@@ -209,7 +211,8 @@ class Ensemble:
         """One row for each step and hypothesis.
 
         `event` is start, update, add, prune or remove; `rows` counts the rows seen so far; `weight`
-        is after the step; `log_score` and `log_score_se` are for that step's rows alone.
+        is after the step; `log_score` and `log_score_se` are for that step's rows alone. If the
+        rows' index has dates, `date` is the last one so far.
         """
         return self._state.history
 
@@ -273,7 +276,10 @@ class Ensemble:
         return tables.summary(self._state)
 
     def compare(self) -> pd.DataFrame:
-        """`az.compare` on the rows that every hypothesis has been scored on."""
+        """`az.compare` on the rows that every hypothesis has been scored on.
+
+        The scores are leave-one-out, or one step ahead if a function's rows are not independent.
+        """
         return tables.compare(self._state)
 
     def average(self, var_names: str | Sequence[str]) -> xr.DataTree:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,11 +73,23 @@ class Forecast:
 
 @dataclass(frozen=True, eq=False)
 class Forecaster:
-    """A hypothesis, ready to forecast at its own `rows` of a design."""
+    """A hypothesis, ready to forecast at its own `rows` of a design.
+
+    If its model cannot take those as it stands, `draw` goes from its points to the outcomes, by
+    way of arrays that are `width` long.
+    """
 
     name: str
     posterior: Posterior
     rows: Rows
+    draw: Callable[[np.ndarray, np.random.Generator], dict[str, np.ndarray]] | None = None
+    width: int = 0
+
+    def at(self, points: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        with about(self.name):
+            return (
+                self.draw(points, rng) if self.draw else self.model.predict(points, self.rows, rng)
+            )
 
     @property
     def model(self) -> Model:
@@ -103,9 +115,8 @@ def mixture_draws(
     for position in np.unique(sources):
         forecaster, slots = forecasters[position], np.flatnonzero(sources == position)
         points = forecaster.posterior.resampled(len(slots), rng)
-        for part in chunks(len(slots), rows, VALUES_AT_ONCE):
-            with about(forecaster.name):
-                drawn = forecaster.model.predict(points[part], forecaster.rows, rng)
+        for part in chunks(len(slots), max(rows, forecaster.width), VALUES_AT_ONCE):
+            drawn = forecaster.at(points[part], rng)
             for name, column in forecaster.model.outcome_columns(outcomes).items():
                 draws[name][slots[part]] = drawn[column]
     return draws

@@ -2,8 +2,15 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, Literal
 
+import pymc as pm
+
+from pymc_newhyp.data.table import Table
+from pymc_newhyp.errors import NewhypError
+from pymc_newhyp.model.function.calls import Call
+from pymc_newhyp.model.function.tracing import observed_columns
 from pymc_newhyp.model.reader import Reader
 
 
@@ -13,7 +20,8 @@ class Hypothesis:
 
     Parameters
     ----------
-    model : pymc.Model or bambi.Model
+    model : callable, pymc.Model or bambi.Model
+        A function takes a DataFrame and returns a model. It goes with `potentials` alone.
     idata : xarray.DataTree, optional
         Posterior draws from any sampler. They guide the fit and the search for modes. They are
         checked against the model, so that wrong draws cost time and never give a wrong number.
@@ -41,7 +49,27 @@ class Hypothesis:
     potentials: Mapping[str, Literal["prior", "likelihood"]] | None = None
 
 
-def read(given: Any) -> Reader:
-    """Read a PyMC model, a Bambi model or a `Hypothesis`."""
+def wrapped(given: Any) -> Hypothesis:
     hypothesis = given if isinstance(given, Hypothesis) else Hypothesis(given)
+    if is_function(hypothesis) and not (hypothesis.prepare is None and hypothesis.idata is None):
+        raise NewhypError(
+            "a function makes its own model of the rows. Leave out `prepare` and `idata`."
+        )
+    return hypothesis
+
+
+def is_function(given: Any) -> bool:
+    model = given.model if isinstance(given, Hypothesis) else given
+    return callable(model) and not isinstance(model, pm.Model)
+
+
+def outcome_columns(given: Hypothesis, table: Table) -> list[str]:
+    """The columns that a function's model observes."""
+    caller = partial(Call.of, given.model)
+    return observed_columns(caller(table.frame()), caller)
+
+
+def read(given: Any) -> Reader:
+    """Read a PyMC model, a Bambi model or a `Hypothesis` of one."""
+    hypothesis = wrapped(given)
     return Reader.of(hypothesis.model, hypothesis.prepare, hypothesis.potentials, hypothesis.idata)

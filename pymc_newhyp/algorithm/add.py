@@ -1,29 +1,30 @@
 """Algorithm 1 (b) and (c): a new hypothesis gets its weight and its prior."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.special import logsumexp
 
-from pymc_newhyp import inheritance, tilt
-from pymc_newhyp.algorithm import comparable, design, matching, old_rows
+from pymc_newhyp import hypothesis, inheritance, tilt
+from pymc_newhyp.algorithm import comparable, design, joining, matching, old_rows
 from pymc_newhyp.algorithm.old_rows import OldRows
-from pymc_newhyp.algorithm.start import check_names, fit_held_rows, read_models, ruled_out
+from pymc_newhyp.algorithm.start import check_names, fit_held_rows, ruled_out, skipped_rows
 from pymc_newhyp.algorithm.state import Member, State
 from pymc_newhyp.data.batch import Batch
 from pymc_newhyp.data.guard import is_distinctive
-from pymc_newhyp.data.rows import Rows
+from pymc_newhyp.data.rows import Rows, Store
 from pymc_newhyp.errors import NewhypError, about
 from pymc_newhyp.inference import posterior
 from pymc_newhyp.inference.fit import Fit
-from pymc_newhyp.inference.posterior import Past, Tilt
+from pymc_newhyp.inference.posterior import Past, Posterior, Tilt
 from pymc_newhyp.model.reader import Reader
-from pymc_newhyp.parallel import Runner
+from pymc_newhyp.parallel import Runner, one_thread
 from pymc_newhyp.weights import extend_log_weights, read_log_guess
 
 
@@ -43,52 +44,151 @@ def add(
             f"`self_forecast` must be None, 'prior' or 'implicit', not {self_forecast!r}."
         )
     plan = None if isinstance(strength, str) and strength == "auto" else tilt.of_strength(strength)
-    reader, log_guess = _read_newcomer(state, name, model, guess)
+    log_guess = _read_guess(state, name, guess)
     state, data = _with_data(state, data)
-    reader, first = _found_in_table(state, name, reader, data)
-    _check_comparable(state, name, reader)
-    if first == 0 and reader.model.held.count >= state.table.count:
-        state = matching.with_columns_of(state, reader)
-    step, tolerance = state.step + 1, state.settings.tolerance
     given = None if given_design is None else Batch(given_design, state.table.levels)
-    # A design passes every guard, even if the past leaves no need for it.
-    for member in state.live:
-        if given and not member.by_rule:
-            member.inputs(given)
-    old = cache(partial(old_rows.gather, state, reader, first, data, given))
+    if given and not given.count:
+        raise NewhypError("`design` has no rows. Pass some, or leave it out.")
 
     # (b) Its weight, by Prop. 1.
     log_weights = extend_log_weights(state.log_weights, log_guess)
 
     # (c) Its prior: the past, and Prop. 3 for what that leaves free.
+    options = _Options(name, plan, self_forecast, float(np.exp(log_weights[-1])))
+    if hypothesis.is_function(model):
+        state, member = _function_newcomer(state, model, given, options)
+    else:
+        state, member = _model_newcomer(state, model, data, given, options)
+    return state.after("add", [*state.members, member], log_weights)
+
+
+class _Options(NamedTuple):
+    """`plan` is None by default. `weight` is the newcomer's."""
+
+    name: str
+    plan: Tilt | None
+    self_forecast: str | None
+    weight: float
+
+
+def _model_newcomer(
+    state: State, model: Any, data: Batch | None, given: Batch | None, options: _Options
+) -> tuple[State, Member]:
+    name, plan = options.name, options.plan
+    reader, first = _found_in_table(state, name, _read_model(state, name, model), data)
+    _check_comparable(state, name, reader)
+    if first == 0 and reader.model.held.count >= state.table.count:
+        state = matching.with_columns_of(state, reader)
+    # A design passes every guard, even if the past leaves no need for it.
+    for member in state.live:
+        if given and not member.by_rule:
+            member.inputs(given)
+    old = cache(partial(old_rows.gather, state, reader, first, data, given))
     fits: Sequence[Fit] = ()
     if not plan:
         with about(name):
-            seen = None if self_forecast else old()
+            seen = None if options.self_forecast else old()
             plan, fits = _default_plan(state, reader, first, given, seen)
-    if plan.strengths.any():
-        inherits = bool(plan.past.blocks) and not plan.past.reason
-        chosen = design.among_those_able(
-            state, lambda able: design.choose(able, name, reader, first, given, old, inherits)
-        )
-        newcomer, borrowed = _at_design(state, name, reader, chosen), chosen.borrowed
-        prior = newcomer.tilted(plan, fits, self_forecast, np.exp(log_weights[-1]), tolerance)
-        design_rows = newcomer.rows.count // chosen.copies
-        prior = replace(prior, tilt=replace(prior.tilt, design_rows=design_rows))
-    else:
-        rng, borrowed = state.settings.rng(step), ()
-        with about(name):
-            prior = posterior.enter(reader.model, plan, tolerance, rng, fits)
+    inherits = bool(plan.past.blocks) and not plan.past.reason
+    choose = partial(
+        design.choose,
+        name=name,
+        reader=reader,
+        first=first,
+        given=given,
+        old=old,
+        inherits=inherits,
+    )
+    prior, borrowed = _prior(state, reader, plan, fits, choose, options)
     reader = reader.snapshot() if prior.tilt.changes_prior else reader
     copied = old().copied if plan.past.blocks else ()
-    member = Member(name, reader, prior, "added", step, borrowed=borrowed, copied=copied)
-    return state.after("add", [*state.members, member], log_weights)
+    return state, Member(
+        name, reader, prior, "added", state.step + 1, borrowed=borrowed, copied=copied
+    )
+
+
+def _function_newcomer(
+    state: State, function: Any, given: Batch | None, options: _Options
+) -> tuple[State, Member]:
+    name, plan, settings, step = options.name, options.plan, state.settings, state.step + 1
+    alone = bool(plan and not plan.strengths.any())
+    with about(name):
+        source, gaps = joining.entering(state, hypothesis.wrapped(function), given, not alone)
+        reader, held = Reader.of_function(source), source.reading.model.held
+    _check_function(state, name, reader)
+    if alone:
+        source = replace(source, first=state.table.count - source.build.placement.skipped)
+        prior = _prior(state, reader, Tilt(), (), None, options)[0]
+    elif source.rows:
+        prior = _inheriting_prior(state, reader, gaps, given, options)
+        whole = prior.tilt.past.rows == held.count and not prior.tilt.blocks
+        source = replace(source, anchored=bool(source.lead or not whole))
+    else:
+        with about(name):
+            joining.check_inherits_alone(source, gaps, bool(plan or options.self_forecast))
+            rng = settings.rng(step)
+            prior = posterior.start(
+                reader.model, held, None, True, settings.tolerance, rng, held.count
+            )
+        prior = replace(prior, store=Store().extended(held))
+    member = Member(name, Reader.of_function(source), prior, "added", step)
+    return replace(state, table=source.table), member
+
+
+def _inheriting_prior(
+    state: State, reader: Reader, gaps: pd.DataFrame, given: Batch | None, options: _Options
+) -> Posterior:
+    """Of a function whose rows are independent."""
+    assert (source := reader.function)
+    model, plan, count = reader.model, options.plan, state.table.count
+    fits: Sequence[Fit] = ()
+    with about(options.name):
+        where = np.random.default_rng(0).permutation(model.held.count)[: design.STORED_ROWS]
+        seen = Batch(source.build.call.frame.iloc[where + count - model.held.count])
+        rows, own = (
+            joining.at_design(source, given)
+            if given
+            else (seen, model.held.take(where).only(model.inputs))
+        )
+        if not plan:
+            past = Past()
+            if not options.self_forecast:
+                old, lacking = joining.old_rows(source, gaps)
+                past = inheritance.past_of(model, old, own.take(slice(None if given else 0)))
+                past = replace(past, lacking=lacking)
+            plan, fits = tilt.by_default(model, past, own, count, state.settings.tolerance)
+    choose = partial(design.at, name=options.name, reader=reader, own=own, rows=rows)
+    return _prior(state, reader, plan, fits, choose, options)[0]
+
+
+def _prior(
+    state: State,
+    reader: Reader,
+    plan: Tilt,
+    fits: Sequence[Fit],
+    choose: Callable[[State], design.Design] | None,
+    options: _Options,
+) -> tuple[Posterior, tuple[str, ...]]:
+    """Its prior by the `plan`, and the containers that its design has borrowed."""
+    tolerance = state.settings.tolerance
+    if not (choose and plan.strengths.any()):
+        with about(options.name):
+            rng = state.settings.rng(state.step + 1)
+            return posterior.enter(reader.model, plan, tolerance, rng, fits), ()
+    chosen = design.among_those_able(state, choose)
+    newcomer = _at_design(state, options.name, reader, chosen)
+    prior = newcomer.tilted(plan, fits, options.self_forecast, options.weight, tolerance)
+    design_rows = newcomer.rows.count // chosen.copies
+    return replace(prior, tilt=replace(prior.tilt, design_rows=design_rows)), chosen.borrowed
 
 
 def _at_design(state: State, name: str, reader: Reader, chosen: design.Design) -> tilt.Newcomer:
     """The newcomer, and those of the others that can forecast at the design."""
     able, rows = [member.name in chosen.rows for member in state.live], chosen.rows
-    old = [member.forecaster(rows[member.name]) for member in compress(state.live, able)]
+    old = [
+        member.forecaster(rows[member.name], state.settings)
+        for member in compress(state.live, able)
+    ]
     log_weights, rng = state.live_log_weights[able], partial(state.settings.rng, state.step + 1)
     return tilt.Newcomer(name, reader.model, rows[name], old, log_weights, state.outcomes, rng)
 
@@ -100,8 +200,6 @@ def _default_plan(
     model, count, past = reader.model, state.table.count, Past()
     held = model.held.only(model.inputs)
     own = held if given is None else reader.inputs(given)
-    if given and not own.count:
-        raise NewhypError("`design` has no rows. Pass some, or leave it out.")
     if old:
         # A design may be a grid, so only real rows show how a new input goes with the old.
         later = held if first is None else held.take(slice(count - first, None))
@@ -114,19 +212,31 @@ def replay(state: State, name: str, model: Any, data: Any, guess: Any, runner: R
     """The state with a hypothesis that is fitted and weighed as if it had always been there."""
     rivals = [i for i, member in enumerate(state.members) if member.origin != "added"]
     _check_replayable(state, [state.members[i] for i in rivals])
-    reader, log_guess = _read_newcomer(state, name, model, guess)
-    _check_holds_rows_seen(state, name, reader)
+    log_guess = _read_guess(state, name, guess)
     state, data = _with_data(state, data)
-    reader = matching.compared(state, reader, data)
-    state = matching.with_columns_of(state, reader)
-    (fitted,) = fit_held_rows({name: reader}, state, runner)
+    if hypothesis.is_function(model):
+        with about(name), one_thread():
+            reader = Reader.of_function(joining.on_table(state, hypothesis.wrapped(model)))
+        _check_function(state, name, reader)
+    else:
+        reader = _read_model(state, name, model)
+        _check_holds_rows_seen(state, name, reader)
+        reader = matching.compared(state, reader, data)
+        state = matching.with_columns_of(state, reader)
+    others = [state.members[i] for i in rivals]
+    scored = max(member.posterior.rows_scored for member in others)
+    skipped = max(state.table.count - scored, skipped_rows([reader], state.table))
+    (fitted,) = fit_held_rows({name: reader}, state, runner, skipped)
 
-    log_priors = np.array([state.members[i].log_prior for i in rivals])
-    evidences = np.array([state.members[i].posterior.log_score for i in rivals])
+    log_priors = np.array([member.log_prior for member in others])
+    evidences = np.array([member.posterior.log_score for member in others])
     log_prior = state.log_mean_prior
     if guess is not None:
         log_prior = logsumexp(log_priors) + log_guess[-1] - logsumexp(log_guess[rivals])
-    log_odds = log_prior + fitted.log_score - logsumexp(log_priors + evidences)
+    # Rows that it drops, and that they were scored on, count for neither side.
+    early = [_early_score(state, member, fitted.rows_scored) for member in others]
+    unmatched = logsumexp(log_priors + early) - logsumexp(log_priors)
+    log_odds = log_prior + fitted.log_score - logsumexp(log_priors + evidences) + unmatched
     log_weights = np.r_[state.log_weights, logsumexp(state.log_weights[rivals]) + log_odds]
 
     reason = ruled_out(fitted, "the rows seen")
@@ -134,6 +244,16 @@ def replay(state: State, name: str, model: Any, data: Any, guess: Any, runner: R
     scores = np.full((len(log_weights), 2), np.nan)
     scores[-1] = fitted.log_score, fitted.log_score_se
     return state.after("add", [*state.members, member], log_weights, scores)
+
+
+def _early_score(state: State, member: Member, later: int) -> float:
+    """Its log score before its last so many rows."""
+    if member.ruled_out or member.posterior.rows_scored <= later:
+        return 0.0
+    with about(member.name), one_thread():
+        posterior.check_can_skip(member.model, state.table.count - later)
+        early, rng = replace(member.posterior, pending=later), state.settings.rng(0)
+        return posterior.refitted(early, state.settings.tolerance, rng).log_score
 
 
 def _with_data(state: State, given: Any) -> tuple[State, Batch | None]:
@@ -153,18 +273,23 @@ def _with_data(state: State, given: Any) -> tuple[State, Batch | None]:
     return replace(state, members=tuple(members)), data
 
 
-def _read_newcomer(state: State, name: str, model: Any, guess: Any) -> tuple[Reader, np.ndarray]:
+def _read_guess(state: State, name: str, guess: Any) -> np.ndarray:
     check_names([*state.names, name])
     log_guess = read_log_guess(guess, [*state.names, name], state.log_weights)
     if log_guess[-1] == -np.inf:
         raise NewhypError(
             f"`guess` gives {name!r} zero, which Bayes' rule never lifts. Give it more."
         )
-    reader = read_models({name: model})[name]
+    return log_guess
+
+
+def _read_model(state: State, name: str, model: Any) -> Reader:
+    with about(name):
+        reader = hypothesis.read(model)
     # An outcome that is called as another hypothesis calls it has the same column.
     known = {n: x for member in state.live for n, x in member.reader.sources.items()}
     sources = {o.column: known[o.column] for o in reader.model.outcomes if o.column in known}
-    return replace(reader, sources=sources), log_guess
+    return replace(reader, sources=sources)
 
 
 def _found_in_table(
@@ -201,10 +326,31 @@ def _check_comparable(state: State, name: str, reader: Reader) -> None:
     theirs = None
     # A Bambi model keeps its table, so the others can say what its outcomes should be.
     with suppress(NewhypError):
-        theirs = reader.formula and old.rows(Batch(reader.formula.table), state.outcomes)
+        theirs = (
+            reader.formula
+            and not old.reader.function
+            and old.rows(Batch(reader.formula.table), state.outcomes)
+        )
     if theirs:
         both = {old.name: (old.model, theirs), name: (model, model.held)}
         comparable.common_outcomes(both, state.outcomes)
+
+
+def _check_function(state: State, name: str, reader: Reader) -> None:
+    """Refuse a function that codes or scores the outcomes seen otherwise than the others do."""
+    model, seen = reader.model, state.table.outcomes.rows
+    with about(name):
+        own = model.outcomes_in(model.held, state.outcomes)
+        if where := comparable.difference(own, seen.take(slice(-own.count, None))):
+            raise NewhypError(
+                f"its outcomes are not those that the others were scored on: {where}. Observe the "
+                "same column, and code its labels as they do."
+            )
+    old = max(state.live, key=lambda member: member.posterior.store.count)
+    last = slice(-min(own.count, old.posterior.store.count) or own.count, None)
+    theirs = old.posterior.store.rows.take(last) if old.posterior.store.count else None
+    rows_of = {old.name: (old.model, theirs), name: (model, theirs and model.held.take(last))}
+    comparable.check_measures(rows_of, state.outcomes)
 
 
 def _check_replayable(state: State, rivals: list[Member]) -> None:

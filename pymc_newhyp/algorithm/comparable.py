@@ -11,10 +11,11 @@ from pymc_newhyp.data.rows import Rows
 from pymc_newhyp.errors import NewhypError, about
 from pymc_newhyp.model.interface import Model
 from pymc_newhyp.model.layout import Factoring, Outcome
+from pymc_newhyp.model.reader import Reader
 
 ONE_SCALE = (
-    "To compare a model of log(y) with one of y, observe y in both, with pm.LogNormal or with a "
-    "pm.CustomDist that applies the transform."
+    "To compare a model of log(y) with one of y, give it as a function of the rows, or observe y "
+    "in both, with pm.LogNormal or with a pm.CustomDist that applies the transform."
 )
 
 
@@ -45,6 +46,24 @@ def common_outcomes(rows_of: Mapping[str, tuple[Model, Rows]], outcomes: Sequenc
             )
     check_measures(rows_of, outcomes)
     return reference
+
+
+def held_outcomes(readers: Mapping[str, Reader], outcomes: Sequence[Outcome]) -> Rows:
+    """The outcomes of starting hypotheses, some of which may be functions that drop rows."""
+    dropped = {
+        n: x.function.build.placement.skipped if x.function else 0 for n, x in readers.items()
+    }
+    rest = {
+        name: (
+            reader.model,
+            reader.model.held.take(slice(max(dropped.values()) - dropped[name], None)),
+        )
+        for name, reader in readers.items()
+    }
+    common_outcomes(rest, outcomes)
+    reader = readers[min(dropped, key=dropped.__getitem__)]
+    rows = reader.function.all_outcomes if reader.function else reader.model.held
+    return reader.model.outcomes_in(rows, outcomes)
 
 
 def check_measures(
@@ -82,7 +101,11 @@ def check_not_transformed(
         return
     observed, given = model.outcome_columns(outcomes).values(), rows.take(slice(held.count))
     if name := guard.transformed_column(held.columns, given.columns, observed):
-        fix = ONE_SCALE if name in observed else "Transform it in `Hypothesis(model, prepare=...)`."
+        fix = (
+            ONE_SCALE
+            if name in observed
+            else "Give it as a function of the rows, or use `Hypothesis(model, prepare=...)`."
+        )
         raise NewhypError(
             f"it was built on these rows, but holds a transform of {name!r} in place of the values "
             f"that the ensemble gets. {fix}"

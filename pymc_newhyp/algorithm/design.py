@@ -61,25 +61,38 @@ def choose(
     """
     # The design is part of the newcomer's prior, so it must not vary with the user's seed.
     rng, held = np.random.default_rng(0), reader.model.held
-    models = [reader.model, *(member.model for member in state.live)]
-    independent = all(model.factoring is Factoring.INDEPENDENT for model in models)
+    independent = _are_independent(state, reader)
     if given is not None:
         with about(name):
             own = reader.inputs(given)
-        design = Design({name: own} | {member.name: member.inputs(given) for member in state.live})
-    else:
-        enough = held.count and (inherits or (first == 0 and held.count >= state.table.count))
-        exact = partial(_from_table, state, reader)
-        more = _sample_of_table(state, name, exact, rng) if independent and not enough else {}
-        try:
-            design = _held_rows(state, name, reader, first, more)
-        except MissingColumn:
-            # A newcomer that leaves out a covariate has no rows at which the others can forecast.
-            for own_at in (exact, partial(_with_held_inputs, reader, old)):
-                more = more or _sample_of_table(state, name, own_at, np.random.default_rng(0))
-            if not more:
-                raise
-            design = Design(more)
+        return at(state, name, reader, own, given)
+    enough = held.count and (inherits or (first == 0 and held.count >= state.table.count))
+    exact = partial(_from_table, state, reader)
+    more = _sample_of_table(state, name, exact, rng) if independent and not enough else {}
+    try:
+        design = _held_rows(state, name, reader, first, more)
+    except MissingColumn:
+        # A newcomer that leaves out a covariate has no rows at which the others can forecast.
+        for own_at in (exact, partial(_with_held_inputs, reader, old)):
+            more = more or _sample_of_table(state, name, own_at, np.random.default_rng(0))
+        if not more:
+            raise
+        design = Design(more)
+    return _sized(design, name, independent, rng)
+
+
+def at(state: State, name: str, reader: Reader, own: Rows, rows: Batch) -> Design:
+    """Given `rows`, which the newcomer has read as its `own`."""
+    design = Design({name: own} | {member.name: member.inputs(rows) for member in state.live})
+    return _sized(design, name, _are_independent(state, reader), np.random.default_rng(0))
+
+
+def _are_independent(state: State, reader: Reader) -> bool:
+    models = [reader.model, *(member.model for member in state.live)]
+    return all(model.factoring is Factoring.INDEPENDENT for model in models)
+
+
+def _sized(design: Design, name: str, independent: bool, rng: np.random.Generator) -> Design:
     if not (count := design.rows[name].count):
         raise NewhypError(
             f"Hypothesis {name!r} has no rows for the others to forecast at. "
@@ -138,7 +151,7 @@ def _from_containers(member: Member, reader: Reader) -> Rows:
         if set(old.model.inputs) <= set(columns):
             return old.as_prepared(Rows(columns, held.count))
         columns = unread
-    elif old.model.factoring is not Factoring.INDEPENDENT:
+    elif old.model.factoring is not Factoring.INDEPENDENT and not old.function:
         columns |= held.columns
     flat = all(values.ndim == 1 for values in columns.values())
     return member.inputs(Batch(pd.DataFrame(columns, range(held.count)) if flat else columns))
@@ -147,6 +160,8 @@ def _from_containers(member: Member, reader: Reader) -> Rows:
 def _from_table(state: State, reader: Reader, where: np.ndarray) -> Rows:
     """A hypothesis's inputs at some rows seen: as one that prepares alike has them, or anew."""
     model = reader.model
+    if reader.function:
+        return reader.inputs(state.table.batch(where))
     if not len(where):
         return model.held.take(where).only(model.inputs)
     for member in state.live:

@@ -47,7 +47,11 @@ def name_outcomes(
 
 def _columns_with(outcome: Outcome, table: Table) -> list[str]:
     values = table.outcomes.rows.columns[outcome.name]
-    columns = {name: table.columns[name].column.values for name in sorted(table.handed)}
+    columns = {
+        name: table.columns[name].column.values
+        for name in sorted(table.handed)
+        if table.covers(name, 0)
+    }
     return [n for n, x in columns.items() if not (pd.isna(x).any() or first_difference(x, values))]
 
 
@@ -66,6 +70,8 @@ def compared(state: State, reader: Reader, data: Batch | None, first: int = 0) -
     Columns that came out of other models can show a mismatch, and confirm nothing. A `prepare` may
     read anything of a table, so it is run only on the user's own `data`, and never on our copy.
     """
+    if reader.function:
+        return reader
     model, table, sources = reader.model, state.table, dict(reader.sources)
     known = table.batch(np.arange(first, min(first + model.held.count, table.count)))
     for name in () if reader.formula else model.containers:
@@ -96,8 +102,9 @@ def compared(state: State, reader: Reader, data: Batch | None, first: int = 0) -
             return replace(
                 reader,
                 mismatch=f"its {name!r} holds other values than {other} has for the same rows: "
-                f"{where}. If it was centred, rescaled or recoded before the model was built, do "
-                "that in `Hypothesis(model, prepare=...)`. If it means something else, rename it.",
+                f"{where}. If it was centred, rescaled or recoded before the model was built, give "
+                "the model as a function of the rows, or do that in `Hypothesis(model, "
+                "prepare=...)`. If it means something else, rename it.",
             )
     shown = {name for name, (column, _, _) in pairs.items() if column not in table.assumed}
     return replace(reader, confirmed=reader.confirmed | shown)

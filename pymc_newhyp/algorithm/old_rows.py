@@ -99,7 +99,13 @@ def columns_lacking(state: State, reader: Reader, containers: tuple[str, ...]) -
 def _read_alike(member: Member, reader: Reader) -> Columns:
     """The containers of another hypothesis that a batch fills just as it does the newcomer's."""
     other = member.reader
-    if other.formula or reader.formula or other.mismatch or other.prepare is not reader.prepare:
+    if (
+        other.formula
+        or other.function
+        or reader.formula
+        or other.mismatch
+        or other.prepare is not reader.prepare
+    ):
         return {}
     return {
         name: values

@@ -19,9 +19,10 @@ from pymc_newhyp.inference import posterior
 from pymc_newhyp.inference.fit import log_mean_exp
 from pymc_newhyp.inference.posterior import Posterior
 from pymc_newhyp.limits import MAX_HYPOTHESES
+from pymc_newhyp.model.function.source import Source
 from pymc_newhyp.model.layout import Outcome
 from pymc_newhyp.model.reader import Reader
-from pymc_newhyp.parallel import Runner
+from pymc_newhyp.parallel import Runner, one_thread
 from pymc_newhyp.streams import Stream
 from pymc_newhyp.weights import read_log_table
 
@@ -44,28 +45,65 @@ def check_names(names: Iterable[Any]) -> None:
         )
 
 
-def read_models(models: Any) -> dict[str, Reader]:
+def read_models(
+    models: Any, data: Batch | None, outcomes: list[str]
+) -> tuple[dict[str, Reader], list[str]]:
+    """Each hypothesis's reader, and the outcomes' columns if those are named or shown."""
     if not isinstance(models, Mapping) or not models:
         raise NewhypError(
             "`models` must map each hypothesis's name to its model, as in {'a': model}."
         )
     check_names(models)
-    readers = {}
+    readers, table = {}, None
     for name, model in models.items():
         with about(name):
-            readers[name] = hypothesis.read(model)
-    return readers
+            if not hypothesis.is_function(given := hypothesis.wrapped(model)):
+                readers[name] = hypothesis.read(given)
+                continue
+            if data is None:
+                raise NewhypError("it is a function, so pass the starting rows as `data=`.")
+        if table is None:
+            table = Table.of(data)
+            outcomes = outcomes or _observed_by_functions(models, table)
+        with about(name):
+            source = Source.entering(given.model, given.potentials, table, outcomes)
+            readers[name] = Reader.of_function(source)
+    return readers, outcomes
 
 
-def fit_held_rows(readers: Mapping[str, Reader], state: State, runner: Runner) -> list[Posterior]:
-    """Each hypothesis, untilted, on the rows it holds, which are those of the state's table."""
+def _observed_by_functions(models: Mapping[str, Any], table: Table) -> list[str]:
+    found = {}
+    for name, model in models.items():
+        if hypothesis.is_function(model):
+            with about(name):
+                found[name] = hypothesis.outcome_columns(hypothesis.wrapped(model), table)
+    (first, columns), *others = found.items()
+    for name, own in others:
+        if set(own) != set(columns):
+            raise NewhypError(
+                f"Hypothesis {name!r} observes the columns {own}, and {first!r} {columns}. "
+                "Name the outcome with `outcome=`; any other observed column is then an input."
+            )
+    return columns
+
+
+def skipped_rows(readers: Iterable[Reader], table: Table) -> int:
+    """The first rows of the table, which one of these drops."""
+    return max(table.count - reader.model.held.count for reader in readers)
+
+
+def fit_held_rows(
+    readers: Mapping[str, Reader], state: State, runner: Runner, skipped: int
+) -> list[Posterior]:
+    """Each hypothesis, untilted, on the state's table. The first `skipped` rows are not scored."""
     jobs, settings = {}, state.settings
     for name, reader in readers.items():
         with about(name):
-            hint = reader.hint(settings.rng(0))
+            hint, held = reader.hint(settings.rng(0)), reader.model.held
         # One stream for all, so that errors largely cancel in the weights, and twins are equal.
         options = not settings.weights_given, settings.tolerance, settings.rng(0)
-        jobs[name] = partial(posterior.start, reader.model, reader.model.held, hint, *options)
+        unscored = skipped - (state.table.count - held.count)
+        jobs[name] = partial(posterior.start, reader.model, held, hint, *options, unscored)
     fitted: list[Posterior] = []
     # Containers that are prepared alike share their memory too.
     shared: dict[str, Column] = {
@@ -96,11 +134,15 @@ def start(
 ) -> State:
     if prior is not None and weights is not None:
         raise NewhypError("Give `prior`, which the evidence then updates, or `weights`, not both.")
-    readers = read_models(models)
-    given = _read_starting_table(prior, weights, list(readers))
     data = None if data is None else Batch(data)
-    state = _with_table(readers, data, outcome, settings)
+    with one_thread():
+        readers, names = read_models(models, data, _read_outcome(outcome))
+    given = _read_starting_table(prior, weights, list(readers))
+    state = _with_table(readers, data, names, settings)
     for name, reader in readers.items():
+        if reader.function:
+            readers[name] = Reader.of_function(replace(reader.function, table=state.table))
+            continue
         reader = readers[name] = matching.compared(
             state, matching.with_outcome_columns(state, reader), data
         )
@@ -108,7 +150,7 @@ def start(
             # With no observed variable, any container may be the outcome.
             raise NewhypError(f"Hypothesis {name!r}: {reader.mismatch}")
         state = matching.with_columns_of(state, reader)
-    fitted = fit_held_rows(readers, state, runner)
+    fitted = fit_held_rows(readers, state, runner, skipped_rows(readers.values(), state.table))
     members = []
     for (name, reader), result, log_prior in zip(readers.items(), fitted, given, strict=True):
         reason = ruled_out(result, "the starting rows")
@@ -125,34 +167,31 @@ def start(
         baselines = scores[:, 1]
     else:
         earned, baselines = _discounted_evidences(members, settings, runner).T
-        log_weights = settings.forgetting**state.table.count * given + earned
+        log_weights = settings.forgetting ** fitted[0].rows_scored * given + earned
     members = [replace(m, baseline_se=float(se)) for m, se in zip(members, baselines, strict=True)]
     return state.after(
         "start", members, log_weights, scores, log_mean_prior=float(log_mean_exp(given))
     )
 
 
+def _read_outcome(outcome: Any) -> list[str]:
+    names = list(outcome) if pd.api.types.is_list_like(outcome) else [outcome]
+    if outcome is not None and not all(isinstance(name, str) for name in names):
+        raise NewhypError("`outcome` must be the name of a column, or a list of names.")
+    return [] if outcome is None else names
+
+
 def _with_table(
-    readers: Mapping[str, Reader], data: Batch | None, outcome: Any, settings: Settings
+    readers: Mapping[str, Reader], data: Batch | None, names: list[str], settings: Settings
 ) -> State:
     """A state with the starting rows, and no member yet."""
     models = [reader.model for reader in readers.values()]
     outcomes = max((model.outcomes for model in models), key=bool)
-    names = (
-        []
-        if outcome is None
-        else list(outcome)
-        if pd.api.types.is_list_like(outcome)
-        else [outcome]
-    )
-    if not all(isinstance(name, str) for name in names):
-        raise NewhypError("`outcome` must be the name of a column, or a list of names.")
     if names and not outcomes:
         # Every likelihood is a Potential, so the names are those of containers.
         specs = models[0].columns
         outcomes = [Outcome(name, name, name in specs and specs[name].whole) for name in names]
-    held = {name: (reader.model, reader.model.held) for name, reader in readers.items()}
-    observed = comparable.common_outcomes(held, outcomes)
+    observed = comparable.held_outcomes(readers, outcomes)
     table = Table(Store().extended(observed))
     table = table if data is None else table.with_data(table.in_order(data))
     needed = any(reader.is_plain for reader in readers.values())
@@ -166,7 +205,7 @@ def _discounted_evidences(members: list[Member], settings: Settings, runner: Run
     if settings.forgetting == 1:
         return np.array([(member.posterior.log_score, 0.0) for member in members])
     for member in members:
-        if reason := member.model.own_rows_reason:
+        if not member.reader.function and (reason := member.model.own_rows_reason):
             raise NewhypError(
                 f"Hypothesis {member.name!r}: `forgetting` scores the rows one by one, and it "
                 f"takes only all of its own, because {reason} Or leave `forgetting` out."

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from pymc_newhyp.algorithm.rebuilding import Rebuilding, looking_ahead
 from pymc_newhyp.data.batch import Batch
 from pymc_newhyp.data.repeats import Ledger
 from pymc_newhyp.data.rows import Rows, Store
@@ -17,9 +18,13 @@ from pymc_newhyp.data.table import Table
 from pymc_newhyp.errors import NewhypError, about
 from pymc_newhyp.forecast import Forecaster
 from pymc_newhyp.inference.posterior import Posterior, Tilt
+from pymc_newhyp.model.function.placed_model import PlacedModel
+from pymc_newhyp.model.function.source import as_batch
 from pymc_newhyp.model.interface import Model
 from pymc_newhyp.model.layout import Outcome
 from pymc_newhyp.model.reader import Reader
+from pymc_newhyp.parallel import one_thread
+from pymc_newhyp.streams import Stream
 from pymc_newhyp.weights import extend_log_weights, normalise
 
 HISTORY_COLUMNS = ["step", "event", "rows", "hypothesis", "weight", "log_score", "log_score_se"]
@@ -107,8 +112,25 @@ class Member:
         with about(self.name):
             return self.reader.inputs(batch, self.posterior.store.rows)
 
-    def forecaster(self, rows: Rows) -> Forecaster:
-        return Forecaster(self.name, self.posterior, rows)
+    @property
+    def is_dependent(self) -> bool:
+        """Whether it is a function whose rows are not independent."""
+        return isinstance(self.model, PlacedModel)
+
+    def looking_ahead(self, batch: Batch, observed: bool) -> Rebuilding:
+        assert self.reader.function
+        with about(self.name):
+            return looking_ahead(self.reader.function, self.posterior, batch, observed)
+
+    def forecaster(self, rows: Rows | Batch, settings: Settings) -> Forecaster:
+        """At a batch, or at its `inputs`."""
+        if not self.reader.function:
+            own = self.inputs(rows) if isinstance(rows, Batch) else rows
+            return Forecaster(self.name, self.posterior, own)
+        step = self.looking_ahead(rows if isinstance(rows, Batch) else as_batch(rows), False)
+        with about(self.name), one_thread():
+            rng = settings.rng(self.posterior.count, Stream.REFIT)
+            return step.forecaster(self.name, settings.tolerance, rng)
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,25 +195,31 @@ class State:
 
     @cached_property
     def complete(self) -> list[Member]:
-        """The live members that have taken in every row, those with the most columns first."""
-        complete = [m for m in self.live if m.posterior.store.count == self.table.count]
+        """The live models that have taken in every row, those with the most columns first."""
+        models = [member for member in self.live if not member.reader.function]
+        complete = [m for m in models if m.posterior.store.count == self.table.count]
         return sorted(complete, key=lambda member: -len(member.model.columns))
 
     @cached_property
     def ledger(self) -> Ledger:
-        """Of the rows as the first `complete` member has them, or else of the outcomes."""
+        """Of the rows as the first `complete` member has them, or else as the table has."""
         if self.known_ledger:
             return self.known_ledger
         for member in self.complete[:1]:
             outcomes = list(member.model.outcome_columns(self.outcomes).values())
             return Ledger(outcomes).extended(member.posterior.store.rows)
-        return Ledger([outcome.name for outcome in self.outcomes]).extended(
-            self.table.outcomes.rows
-        )
+        return self.ledger_of(self.table.numbers)
+
+    def ledger_of(self, columns: Sequence[str]) -> Ledger:
+        rows = self.table.with_numbers(columns)
+        return Ledger([outcome.name for outcome in self.outcomes]).extended(rows)
 
     @property
     def history(self) -> pd.DataFrame:
-        return pd.DataFrame({name: self.records.rows.columns[name] for name in HISTORY_COLUMNS})
+        history = pd.DataFrame({name: self.records.rows.columns[name] for name in HISTORY_COLUMNS})
+        if (dates := self.table.dates(history["rows"].to_numpy() - 1)) is not None:
+            history.insert(3, "date", dates)
+        return history
 
     def after(
         self,

@@ -1,37 +1,80 @@
 """Algorithm 1 (a): Bayes' rule on a batch, and dropping hypotheses."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from pymc_newhyp.algorithm import comparable, forgetting, matching, old_rows
+from pymc_newhyp.algorithm import comparable, forgetting, matching, old_rows, rebuilding
 from pymc_newhyp.algorithm.start import ruled_out
 from pymc_newhyp.algorithm.state import Member, Settings, State
 from pymc_newhyp.data.batch import Batch, is_fresh
 from pymc_newhyp.data.columns import first_difference
-from pymc_newhyp.data.repeats import labels_again
-from pymc_newhyp.data.rows import Rows, Store
+from pymc_newhyp.data.repeats import Ledger, labels_again
+from pymc_newhyp.data.rows import Rows
 from pymc_newhyp.data.table import Table, as_stored
 from pymc_newhyp.errors import ImpossibleData, NewhypError, about
 from pymc_newhyp.inference import posterior
 from pymc_newhyp.inference.fit import Fit
 from pymc_newhyp.inference.posterior import Posterior
+from pymc_newhyp.model.interface import Model
 from pymc_newhyp.model.layout import Factoring
-from pymc_newhyp.parallel import Runner
+from pymc_newhyp.model.reader import Reader
+from pymc_newhyp.parallel import Runner, one_thread
+from pymc_newhyp.streams import Stream
 
 
-def read_batch(state: State, batch: Batch) -> tuple[dict[str, Rows], Rows]:
-    """The batch's rows for each live hypothesis, and their outcomes."""
-    rows = {member.name: member.rows(batch, state.outcomes) for member in state.live}
+def read_batch(
+    state: State, batch: Batch, built: Mapping[str, tuple[Model, Rows]]
+) -> tuple[dict[str, Rows], Rows]:
+    """The batch's rows for each live hypothesis, and their outcomes. Functions' are `built`."""
+    rows_of = {
+        m.name: built.get(m.name) or (m.model, m.rows(batch, state.outcomes)) for m in state.live
+    }
+    rows = {name: own for name, (_, own) in rows_of.items()}
     for member in state.live:
-        if member.origin == "added":
+        if member.origin == "added" and member.name not in built:
             with about(member.name):
                 _check_newcomer(state, member, rows)
-    rows_of = {member.name: (member.model, rows[member.name]) for member in state.live}
     return rows, comparable.common_outcomes(rows_of, state.outcomes)
+
+
+def _advanced_functions(state: State, batch: Batch) -> dict[str, Member]:
+    """Each function, built anew, with the batch's rows pending."""
+    advanced, grown = {}, cache(partial(state.table.followed_by, batch))
+    for member in state.live:
+        if source := member.reader.function:
+            rng = state.settings.rng(state.step + 1, Stream.REBUILD)
+            with about(member.name), one_thread():
+                source, fitted = rebuilding.advanced(
+                    source, member.posterior, grown(), state.settings.tolerance, rng
+                )
+            advanced[member.name] = replace(
+                member, reader=Reader.of_function(source), posterior=fitted
+            )
+    return advanced
+
+
+def _checked_ledger(
+    state: State, table: Table, rows: dict[str, Rows], batch: Batch, allow_repeat: bool
+) -> Ledger:
+    if state.complete:
+        ledger, new = state.ledger, rows[state.complete[0].name]
+    else:
+        names = table.numbers
+        ledger = (
+            state.ledger
+            if names == state.table.numbers
+            else state.ledger_of([n for n in names if state.table.covers(n, 0)])
+        )
+        new = table.with_numbers(names, state.table.count)
+    return (
+        ledger.extended(new)
+        if allow_repeat
+        else ledger.checked(new, partial(_labels_again, state.table, batch))
+    )
 
 
 def _check_newcomer(state: State, member: Member, rows: dict[str, Rows]) -> None:
@@ -54,25 +97,24 @@ def update(state: State, batch: Batch, allow_repeat: bool, runner: Runner) -> St
     """The state after a batch: each weight times its hypothesis's predictive density of it."""
     if not batch.count:
         return state
-    rows, outcomes = read_batch(state, batch)
+    functions = _advanced_functions(state, batch)
+    built = {name: (m.model, m.posterior.pending_rows) for name, m in functions.items()}
+    rows, outcomes = read_batch(state, batch, built)
     if not outcomes.count:
         return state
-    fullest = rows[state.complete[0].name] if state.complete else outcomes
-    if allow_repeat:
-        ledger = state.ledger.extended(fullest)
-    else:
-        ledger = state.ledger.checked(fullest, partial(_labels_again, state.table, batch))
     columns_read: dict[str, str] = {}
     for member in state.live:
-        if member.model.factoring is not Factoring.INDEPENDENT and member.posterior.store.count:
-            with about(member.name):
-                raise member.model.cannot_take_rows()
         columns_read |= member.reader.columns_read(batch, state.outcomes)
     table = state.table.extended(outcomes, batch, columns_read)
+    ledger = _checked_ledger(state, table, rows, batch, allow_repeat)
+    waiting = []
     for member in state.live:
         if member.copied and member.by_rule:
             old_rows.check_copy(member, table, rows[member.name])
-    learnt = _update_members(state, table, rows, runner)
+        waiting.append(
+            functions.get(member.name) or _awaiting(state, table, member, rows[member.name])
+        )
+    learnt = _update_members(state, waiting, runner)
     members = [learnt[m.name].member if m.name in learnt else m for m in state.members]
     results = np.array([learnt[n][1:] if n in learnt else [np.nan] * 3 for n in state.names])
     scores, earned = results[:, :2], results[:, 2]
@@ -113,51 +155,56 @@ class _Learnt(NamedTuple):
     earned: float
 
 
-def _update_members(
-    state: State, table: Table, batches: dict[str, Rows], runner: Runner
-) -> dict[str, _Learnt]:
-    stores = {}
-    for member in state.live:
-        store = member.posterior.store
-        like = (
-            None if store.count else matching.columns_to_share(table, member.reader, state.outcomes)
-        )
-        stores[member.name] = store.extended(batches[member.name], like)
+def _awaiting(state: State, table: Table, member: Member, rows: Rows) -> Member:
+    fitted, like = member.posterior, None
+    if not fitted.store.count:
+        like = matching.columns_to_share(table, member.reader, state.outcomes)
+    elif member.model.factoring is not Factoring.INDEPENDENT:
+        with about(member.name):
+            raise member.model.cannot_take_rows()
+    return replace(member, posterior=fitted.awaiting(rows, like))
+
+
+def _update_members(state: State, waiting: list[Member], runner: Runner) -> dict[str, _Learnt]:
+    """`waiting` has each live member with the batch's rows pending."""
     jobs = {
         member.name: partial(
             _take_in,
+            before.posterior.log_score,
             replace(member.posterior, prior_fits=()) if runner.executor else member.posterior,
-            batches[member.name],
-            stores[member.name],
             state.settings,
             state.settings.rng(state.step + 1),
         )
-        for member in state.live
+        for before, member in zip(state.live, waiting, strict=True)
     }
     learnt, results = {}, runner.run("Updating", jobs)
-    for member, (fits, error, discounted) in zip(state.live, results, strict=True):
-        old, batch = member.posterior, batches[member.name]
-        new = replace(old, store=stores[member.name], fits=fits)
-        reason = "" if any(fits) else ruled_out(new, _culprit(member, batch, state))
-        baseline = state.settings.forgetting**batch.count * member.baseline_se + discounted.error
+    for before, member, (fits, error, discounted) in zip(state.live, waiting, results, strict=True):
+        old, count = before.posterior, member.posterior.pending
+        new = replace(member.posterior, fits=fits, pending=0)
+        reason = "" if any(fits) else ruled_out(new, _culprit(member.posterior, state))
+        baseline = state.settings.forgetting**count * member.baseline_se + discounted.error
+        # Carrying a function's draws to its new model may have added to their error.
+        carried = abs(member.posterior.fit_se**2 - old.fit_se**2) if member.reader.function else 0
+        error = np.hypot(np.sqrt(error**2 + carried), new.tilt_se - old.tilt_se)
         member = replace(member, posterior=new, ruled_out=reason, baseline_se=baseline)
-        score, error = new.log_score - old.log_score, np.hypot(error, new.tilt_se - old.tilt_se)
-        learnt[member.name] = _Learnt(member, score, error, discounted.log_score)
+        learnt[member.name] = _Learnt(
+            member, new.log_score - old.log_score, error, discounted.log_score
+        )
     return learnt
 
 
 def _take_in(
-    old: Posterior, batch: Rows, store: Store, settings: Settings, rng: np.random.Generator
+    before: float, old: Posterior, settings: Settings, rng: np.random.Generator
 ) -> tuple[tuple[Fit | None, ...], float, forgetting.Discounted]:
-    fits, error = posterior.learn(old, batch, store, settings.tolerance, rng)
-    new = replace(old, store=store, fits=fits)
-    return fits, error, forgetting.discount(old, new, settings.forgetting, settings.tolerance, rng)
+    new, error = posterior.learn(old, settings.tolerance, rng)
+    options = settings.forgetting, settings.tolerance, rng
+    return new.fits, error, forgetting.discount(before, old, new, *options)
 
 
-def _culprit(member: Member, batch: Rows, state: State) -> str:
-    points = member.posterior.resampled(16, state.settings.rng(state.step))
-    possible = np.isfinite(member.model.pointwise(points, batch)).any(axis=0)
-    where = f"the batch of step {state.step + 1}"
+def _culprit(waiting: Posterior, state: State) -> str:
+    points, rows = waiting.resampled(16, state.settings.rng(state.step)), waiting.store.rows
+    values = waiting.model.pointwise(points, rows, slice(waiting.count, None))
+    possible, where = np.isfinite(values).any(axis=0), f"the batch of step {state.step + 1}"
     return where if possible.all() else f"row {np.argmin(possible)} of {where}"
 
 

@@ -75,9 +75,10 @@ def check_scale(
         if far or not (settled or _continues(own, since, values)):
             raise NewhypError(
                 f"its {name!r} seems to have been {how} on the rows it holds, and these rows do "
-                "not look as if they were, by the same numbers. If they are raw, transform them in "
-                "`Hypothesis(model, prepare=...)`. If they are on its scale, say so by passing the "
-                "rows it holds as `data=`, or by a `prepare` that returns the column as it is."
+                "not look as if they were, by the same numbers. If they are raw, give the model as "
+                "a function of the rows, or transform them in `Hypothesis(model, prepare=...)`. If "
+                "they are on its scale, say so by passing the rows it holds as `data=`, or by a "
+                "`prepare` that returns the column as it is."
             )
 
 

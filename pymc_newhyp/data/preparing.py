@@ -94,7 +94,8 @@ def check_by_row(prepare: Prepare, batch: Batch, made: Rows, strangers: bool) ->
     raise NewhypError(
         f"its `prepare` gives row {row} another {wrong[0]!r} in other company, so the value "
         "depends on which rows share a batch. Centre, scale and code with fixed numbers and a "
-        "fixed list of levels, and give a Categorical the same levels in every batch."
+        "fixed list of levels, and give a Categorical the same levels in every batch. Or give the "
+        "model as a function of the rows, which gets them all."
     )
 
 

@@ -7,7 +7,7 @@ as it stands.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -57,6 +57,12 @@ class Table:
     index: Span | None = None
     handed: frozenset[str] = frozenset()
     assumed: frozenset[str] = frozenset()
+    index_name: str | None = None
+
+    @staticmethod
+    def of(data: Batch) -> Table:
+        """With no outcomes."""
+        return Table(Store({}, data.count)).with_data(data)
 
     @property
     def count(self) -> int:
@@ -77,7 +83,26 @@ class Table:
         if batch.index is not None and len(batch.index) == outcomes.count:
             index = _appended(index, self.count, batch.index)
         assumed = self.assumed.difference(kept)
-        return Table(self._with_outcomes(outcomes, columns), columns, index, self.handed, assumed)
+        stored = self._with_outcomes(outcomes, columns)
+        return Table(stored, columns, index, self.handed, assumed, self._index_name(batch))
+
+    def followed_by(self, batch: Batch) -> Table:
+        """With a batch's values of all the columns that this has, and with no outcomes."""
+        names = [name for name in [*self.columns, *self.handed] if name in batch]
+        if isinstance(batch.source, pd.DataFrame) and (
+            twice := [n for n in names if batch[n].ndim > 1]
+        ):
+            raise NewhypError(f"the rows have two columns named {twice[0]!r}. Drop one.")
+        count = batch.as_rows({name: batch[name] for name in names}).count
+        return self.extended(Rows({}, count), batch, {name: name for name in names})
+
+    def head(self, count: int) -> Table:
+        """As it counted when it had so many rows. Its columns may go on."""
+        return replace(self, outcomes=self.outcomes.head(count))
+
+    def _index_name(self, batch: Batch) -> str | None:
+        name = getattr(batch.index, "name", None)
+        return self.index_name or (name if isinstance(name, str) else None)
 
     def _with_outcomes(self, outcomes: Rows, columns: Mapping[str, Span]) -> Store:
         like = {
@@ -120,7 +145,8 @@ class Table:
         names = (n for n in data.source if isinstance(n, str) and len(data[n]) == self.count)
         new = {name: self._column_of(data, name) for name in names}
         columns, assumed = {**self.columns, **new}, self.assumed.difference(new)
-        return Table(self.outcomes, columns, index, self.handed.union(new), assumed)._shared()
+        handed, name = self.handed.union(new), self._index_name(data)
+        return Table(self.outcomes, columns, index, handed, assumed, name)._shared()
 
     def _column_of(self, data: Batch, name: str) -> Span:
         given, old = data[name], self.columns.get(name)
@@ -152,12 +178,64 @@ class Table:
         span, stop = self.columns.get(name), self.count if stop is None else stop
         return span is not None and span.first <= first and span.stop >= stop
 
+    @property
+    def numbers(self) -> list[str]:
+        """The columns of numbers that all the rows have, other than the outcomes."""
+        outcomes = [x[:64] for x in self.outcomes.rows.columns.values()]
+        whole = {n: x.column.values for n, x in self.columns.items() if self.covers(n, 0)}
+        return [
+            name
+            for name, x in whole.items()
+            if x.dtype.kind in "biuf" and not any(np.array_equal(x[:64], y) for y in outcomes)
+        ]
+
+    def with_numbers(self, names: Sequence[str], first: int = 0) -> Rows:
+        """The outcomes from row `first` on, with some columns under names that no outcome has."""
+        columns = {f"{n}/": self.columns[n].column.values[first : self.count] for n in names}
+        return self.outcomes.rows.take(slice(first, None)).with_columns(columns)
+
     def batch(self, rows: np.ndarray) -> Batch:
         """Some rows, with the columns that all of them have."""
         first, stop = rows.min(initial=self.count), rows.max(initial=-1) + 1
         columns = {n: x.at(rows) for n, x in self.columns.items() if self.covers(n, first, stop)}
         flat = all(values.ndim == 1 for values in columns.values())
         return Batch(pd.DataFrame(columns, range(len(rows))) if flat else columns)
+
+    def frame(
+        self,
+        names: Collection[str] | None = None,
+        first: int = 0,
+        stop: int | None = None,
+        gaps: bool = False,
+    ) -> pd.DataFrame:
+        """Some rows, with their index. With `gaps`, also columns that only some of them have."""
+        rows, columns = np.arange(first, stop := self.count if stop is None else stop), {}
+        for name, span in self.columns.items():
+            if (names is None or name in names) and (gaps or self.covers(name, first, stop)):
+                own = rows[(span.first <= rows) & (rows < span.stop)]
+                values = span.at(own)
+                values = list(values) if values.ndim > 1 else values
+                whole = len(own) == len(rows)
+                columns[name] = values if whole else pd.Series(values, own).reindex(rows).array
+        return pd.DataFrame(columns, self.labels(first, stop))
+
+    def labels(self, first: int, stop: int) -> pd.Index:
+        """The index of some rows, or their positions if that has gaps or numbers that repeat."""
+        span = self.index
+        if span and span.first <= first and stop <= span.stop:
+            index = pd.Index(span.at(np.arange(first, stop)), name=self.index_name)
+            if isinstance(index, pd.DatetimeIndex):
+                return pd.DatetimeIndex(index, freq="infer")
+            if index.is_unique or index.dtype.kind not in "iuf":
+                return index
+        return pd.RangeIndex(first, stop)
+
+    def dates(self, rows: np.ndarray) -> pd.DatetimeIndex | None:
+        """Of some rows, if the index has dates. A row that came without one has NaT."""
+        if not (span := self.index) or span.column.values.dtype.kind != "M":
+            return None
+        known = (span.first <= rows) & (rows < span.stop)
+        return pd.DatetimeIndex(span.at(np.where(known, rows, span.first))).where(known)
 
     def last_labels(self, count: int) -> np.ndarray:
         """The index of the last rows. Rows that came inside a model are labelled by position."""

@@ -6,25 +6,29 @@ normaliser cancels in its score: `Z(tilt + rows) / Z(tilt)`.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from pymc_newhyp.data.rows import Block, Rows, Store
+from pymc_newhyp.data.rows import Block, Column, Rows, Store
 from pymc_newhyp.errors import ImpossibleData, NewhypError
 from pymc_newhyp.inference import engine
 from pymc_newhyp.inference.fit import Fit, log_mean_exp, resample, to_weights
 from pymc_newhyp.inference.proposals import from_moments
+from pymc_newhyp.inference.route import Route
 from pymc_newhyp.inference.target import Target
 from pymc_newhyp.limits import allocate
 from pymc_newhyp.model.interface import Model
+from pymc_newhyp.model.layout import Factoring
 
 # The share of the tolerance that a prior's normaliser may use up.
 NORMALISER_TOLERANCE = 0.6
 # A component with less probability is fitted loosely, and gives no draws.
 MINOR_SHARE = 0.01
+STALE = "stale"
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +119,10 @@ class Posterior:
     prior_fits
         The fits of a tilted prior, before any row.
     rows_unscored
-        The first rows, which made an improper prior proper, and count as part of it.
+        The first rows, which count as part of the prior. They made an improper one proper, or are
+        a rival's lags, or are the past of a newcomer whose rows are not independent.
+    pending
+        The last rows of the store, which the fits have yet to take in.
     """
 
     model: Model
@@ -126,13 +133,34 @@ class Posterior:
     normaliser_errors: np.ndarray
     prior_fits: tuple[Fit, ...] = ()
     rows_unscored: int = 0
+    pending: int = 0
+
+    @property
+    def count(self) -> int:
+        """How many rows the fits have taken in."""
+        return self.store.count - self.pending
 
     @property
     def rows_scored(self) -> int:
-        return self.store.count - self.rows_unscored
+        return self.count - self.rows_unscored
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether a fit is only the evidence of another model, with no draws of this one."""
+        return any(fit and fit.route == STALE for fit in self.fits)
+
+    @property
+    def pending_rows(self) -> Rows:
+        return self.store.rows.take(slice(self.count, None))
+
+    def awaiting(self, rows: Rows, like: Mapping[str, Column] | None = None) -> Posterior:
+        return replace(
+            self, store=self.store.extended(rows, like), pending=self.pending + rows.count
+        )
 
     def target(self, position: int) -> Target:
-        return Target(self.model, [*self.tilt.components[position], Block(self.store.rows)])
+        rows = self.model.block(self.store.rows, 0, self.count)
+        return Target(self.model, [*self.tilt.components[position], rows])
 
     @cached_property
     def _log_terms(self) -> np.ndarray:
@@ -287,35 +315,82 @@ def start(
     needs_evidence: bool,
     tolerance: float,
     rng: np.random.Generator,
+    unscored: int = 0,
 ) -> Posterior:
-    """An untilted hypothesis, fitted to the rows it holds. The caller supplies the store."""
-    target = Target(model, [Block(rows)])
+    """An untilted hypothesis, fitted to the rows it holds. The caller supplies the store.
+
+    It is scored on all but the first `unscored` of them.
+    """
     if not needs_evidence and rows.count and any(p.flat for p in model.prior.parameters):
-        fit = engine.first_fit(target, NORMALISER_TOLERANCE * tolerance, rng, hint)
-        return replace(_from_prior_fits(model, Tilt(), [fit]), rows_unscored=rows.count)
-    prior = enter(model, Tilt(), tolerance, rng)
-    if not rows.count:
-        return prior
+        unscored = rows.count
+    elif model.prior.improper or not unscored:
+        prior = enter(model, Tilt(), tolerance, rng)
     try:
-        return replace(
-            prior, fits=(engine.first_fit(target, prior._tolerances(tolerance)[0], rng, hint),)
-        )
+        if unscored:
+            prior = _given(model, rows, unscored, tolerance, rng, hint)
+        if unscored == rows.count:
+            return prior
+        target = Target(model, [Block(rows)])
+        fit = engine.first_fit(target, prior._tolerances(tolerance)[0], rng, hint)
+        return replace(prior, fits=(fit,))
     except ImpossibleData:
-        return replace(prior, fits=(None,))
+        if unscored == rows.count:
+            raise
+        return Posterior(model, Tilt(), Store(), (None,), np.zeros(1), np.zeros(1), (), unscored)
+
+
+def _given(
+    model: Model, rows: Rows, count: int, tolerance: float, rng: np.random.Generator, hint: Any
+) -> Posterior:
+    """With its first rows as part of its prior."""
+    if count < rows.count:
+        check_can_skip(model, count)
+    target = Target(model, [model.block(rows, 0, count)])
+    hint = hint if count == rows.count else None
+    fit = engine.first_fit(target, NORMALISER_TOLERANCE * tolerance, rng, hint)
+    return replace(_from_prior_fits(model, Tilt(), [fit]), rows_unscored=count)
+
+
+def check_can_skip(model: Model, count: int) -> None:
+    if model.factoring is Factoring.JOINT:
+        raise NewhypError(
+            f"a rival drops the first {count:,} rows, and it cannot leave those out of its score, "
+            f"because {model.own_rows_reason} Or give that rival its lags as columns."
+        )
+
+
+def stale(fit: Fit, model: Model) -> Fit:
+    """Stands in for a fit whose draws are of another model, until `learn` makes new ones."""
+    point, evidence = np.zeros((1, model.prior.size)), np.array([fit.log_evidence])
+    return Fit(point, evidence, base_error=fit.error, route=STALE, drawn_by=Route.PRIOR)
+
+
+def refitted(old: Posterior, tolerance: float, rng: np.random.Generator) -> Posterior:
+    """With new fits to the rows that are not pending."""
+    if old.prior_fits and not old.count:
+        return replace(old, fits=old.prior_fits)
+    fits: list[Fit | None] = []
+    for position, allowed in enumerate(old._tolerances(tolerance)):
+        try:
+            fits.append(engine.first_fit(old.target(position), allowed, rng))
+        except ImpossibleData:
+            fits.append(None)
+    return replace(old, fits=tuple(fits))
 
 
 def learn(
-    old: Posterior, batch: Rows, store: Store, tolerance: float, rng: np.random.Generator
-) -> tuple[tuple[Fit | None, ...], float]:
-    """The fits after `batch`, which `store` ends with, and the error of the batch's log score."""
-    new, fits = replace(old, store=store), list(old.fits)
+    old: Posterior, tolerance: float, rng: np.random.Generator, count: int | None = None
+) -> tuple[Posterior, float]:
+    """After its pending rows, or the first `count` of them; and the error of their log score."""
+    new, fits = replace(old, pending=0 if count is None else old.pending - count), list(old.fits)
+    batch = old.model.block(old.store.rows, old.count, new.count)
     errors, leader = np.zeros(len(fits)), np.argmax(old.shares)
     for position, allowed in enumerate(old._tolerances(tolerance)):
         if fit := fits[position]:
             before, after = old.target(position), new.target(position)
             try:
                 fits[position], errors[position] = engine.advance(
-                    fit, before, [Block(batch)], after, allowed, rng, leading=position == leader
+                    fit, before, [batch], after, allowed, rng, leading=position == leader
                 )
             except ImpossibleData:
                 fits[position] = None
@@ -325,4 +400,4 @@ def learn(
             if fit := fits[position]:
                 fits[position] = engine.sharpen(fit, new.target(position), allowed, rng)
     through_prior = np.abs(new.shares - old.shares) @ old.normaliser_errors
-    return new.fits, float(np.hypot(new.shares @ errors, through_prior))
+    return new, float(np.hypot(new.shares @ errors, through_prior))

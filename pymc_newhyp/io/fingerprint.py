@@ -77,7 +77,7 @@ def _row_parts(reader: Reader) -> Iterator[tuple[str, Any]]:
     labels = {dim: x for dim, x in model.coords.items() if dim in dims} | dict(reader.levels)
     yield "labels", _listed(f"{name}: {_listed(labels[name])}" for name in sorted(labels))
     yield "prepares", "not given" if reader.is_plain else "given"
-    yield "held", _digest(model.held)
+    yield "held", _digest(_held(reader))
     yield "prepared", _prepared(reader)
 
 
@@ -94,11 +94,16 @@ def _parts(
     yield "prior", prior.log_density(points)
     sums = []
     blocks = *posterior.tilt.blocks, *posterior.tilt.past.blocks
-    for rows in [model.held, posterior.store.rows, *(block.rows for block in blocks)]:
+    for rows in [_held(reader), posterior.store.rows, *(block.rows for block in blocks)]:
         values = model.pointwise(points, rows)
         values[len(near) :] = values[len(near) :].clip(FLOOR)
         sums.append(_sums(values.T))
     yield "likelihood", np.concatenate(sums)
+
+
+def _held(reader: Reader) -> Rows:
+    """A function's model may have been read from fewer rows than it has now."""
+    return (reader.function and reader.function.rows) or reader.model.held
 
 
 def _listed(items: Any) -> str:

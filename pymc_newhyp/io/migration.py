@@ -59,8 +59,6 @@ def _refit(old: Posterior, state: State) -> Posterior:
         new = posterior.enter(old.model, old.tilt, tolerance, rng)
     if not old.rows_scored:
         return new
-    rest = (
-        old.store.rows.take(slice(old.rows_unscored, None)) if old.rows_unscored else old.store.rows
-    )
-    fits, _ = posterior.learn(new, rest, old.store, tolerance, rng)
-    return replace(new, store=old.store, fits=fits)
+    return posterior.learn(replace(new, store=old.store, pending=old.rows_scored), tolerance, rng)[
+        0
+    ]

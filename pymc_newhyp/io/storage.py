@@ -16,12 +16,13 @@ from pymc_newhyp.data.table import Table
 from pymc_newhyp.errors import NewhypError, about
 from pymc_newhyp.inference.fit import Fit
 from pymc_newhyp.inference.posterior import Past, Posterior, Tilt
-from pymc_newhyp.io import fingerprint, format_1, migration, netcdf, schema, tilt_terms
+from pymc_newhyp.io import fingerprint, format_1, functions, migration, netcdf, schema, tilt_terms
 from pymc_newhyp.io import table as table_group
 from pymc_newhyp.io.files import read_path, write_atomically
 from pymc_newhyp.io.netcdf import WHOLE_FILE, Groups, Variable
 from pymc_newhyp.io.schema import Records
 from pymc_newhyp.model.layout import Outcome
+from pymc_newhyp.model.reader import Reader
 from pymc_newhyp.parallel import one_thread
 from pymc_newhyp.streams import Stream
 
@@ -73,6 +74,9 @@ def save(state: State, path: Any) -> None:
         "rows": state.table.count,
     }
     groups = {"table": table_group.pack(state.table), "history": history} | schema.pack(records)
+    for position, member in enumerate(state.members):
+        if (source := member.reader.function) and source.lead:
+            groups[f"filled_{position}"] = table_group.pack(source.lead)
     write_atomically(path, netcdf.encode(attrs, groups))
 
 
@@ -81,6 +85,7 @@ def _hypothesis_records(state: State, position: int) -> Records:
     reader, posterior, tilt = member.reader, member.posterior, member.posterior.tilt
     reading: dict[str, Any] = {"sources": reader.sources, "confirmed": sorted(reader.confirmed)}
     reading |= {"mismatch": reader.mismatch}
+    reading |= {"function": functions.record(reader.function)} if reader.function else {}
     facts = _record(member, MEMBER) | {
         "log_weight": state.log_weights[position],
         "rows": posterior.store.count,
@@ -158,7 +163,13 @@ def load(path: Any, models: Any) -> State:
     for position, record in enumerate(records["hypotheses"]):
         store = _store(table, owned[position], record["rows"], memory)
         with one_thread(), about(record["name"]):
-            members.append(_member(record, owned[position], store, given[record["name"]], older))
+            model, facts = given[record["name"]], record["reading"].get("function")
+            if facts or hypothesis.is_function(model):
+                reader = functions.resumed(model, facts, table, groups.get(f"filled_{position}"))
+                table = replace(table, handed=table.handed.union(facts["columns"]))
+            else:
+                reader = hypothesis.read(model)
+            members.append(_member(record, owned[position], store, reader, older))
     settings = _fields(attrs, SETTINGS) | {"weights_given": bool(attrs["weights_given"])}
     history = {name: groups["history"][name].values for name in schema.HISTORY}
     state = State(
@@ -205,9 +216,9 @@ def _store(table: Table, own: Records, count: int, memory: dict[str, Column]) ->
 
 
 def _member(
-    record: Mapping[str, Any], own: Records, store: Store, model: Any, older: bool
+    record: Mapping[str, Any], own: Records, store: Store, reader: Reader, older: bool
 ) -> Member:
-    reader, reading = hypothesis.read(model), record["reading"]
+    reading = record["reading"]
     strengths, shares, errors, *normalisers = (
         np.array([x[n] for x in own["priors"]]) for n in COMPONENT
     )

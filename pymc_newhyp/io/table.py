@@ -38,6 +38,8 @@ def pack(table: Table) -> dict[str, Variable]:
             attrs["time_zone"] = getattr(
                 span.dtype.tz, "key", getattr(span.dtype.tz, "zone", "UTC")
             )
+        if name is None and table.index_name:
+            attrs["index_name"] = json.dumps(table.index_name)
         whole = (span.first, span.stop) == (0, table.count)
         dim = "row" if whole else f"rows_{span.first}_{span.stop}"
         put("index" if name is None else name, Variable(dim, span.column.values, attrs))
@@ -46,10 +48,11 @@ def pack(table: Table) -> dict[str, Variable]:
 
 def unpack(variables: dict[str, Variable]) -> Table:
     """Without its outcomes."""
-    spans, sources = {}, {}
+    spans, sources, index_name = {}, {}, None
     columns = (x for x in variables.values() if "column" in x.attrs)
     for _, values, attrs in sorted(columns, key=lambda x: x.attrs["position"]):
         name, dtype = json.loads(attrs["column"]), None
+        index_name = json.loads(attrs["index_name"]) if "index_name" in attrs else index_name
         if "categories" in attrs:
             dtype = pd.CategoricalDtype(
                 variables[attrs["categories"]].values, bool(attrs["ordered"])
@@ -62,4 +65,4 @@ def unpack(variables: dict[str, Variable]) -> Table:
         )
     index = spans.pop(None, None)
     handed, assumed = (frozenset(n for n in spans if sources[n] == x) for x in ("data", "model"))
-    return Table(Store(), spans, index, handed, assumed)
+    return Table(Store(), spans, index, handed, assumed, index_name)

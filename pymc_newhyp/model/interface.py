@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property, lru_cache, partial
 from itertools import combinations
 from typing import Any
@@ -16,7 +17,7 @@ from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.model.backend.drawing import Drawer
 from pymc_newhyp.model.backend.graphs import reads
 from pymc_newhyp.model.backend.program import Program
-from pymc_newhyp.model.layout import Factoring, Layout, Outcome
+from pymc_newhyp.model.layout import Factoring, Layout, Outcome, Scale
 from pymc_newhyp.model.pymc import checks, point_masses
 from pymc_newhyp.model.pymc.density import Density
 from pymc_newhyp.model.pymc.hierarchy import Hierarchy as Hierarchy
@@ -41,6 +42,8 @@ class Model(Density):
         The containers that the likelihood reads whole, and those that it does not read.
     dims, coords, row_dim
         As in PyMC. The coords leave out the rows' own dim.
+    scales
+        How it observes each outcome's container. Its densities and draws are of the container.
     own_rows_reason
         Why it takes no other rows than its own, unless its rows are independent.
     """
@@ -55,34 +58,40 @@ class Model(Density):
         self.constants, self.unread = structure.constants, structure.unread
         self.dims, self.coords, self.row_dim = structure.dims, structure.coords, structure.row_dim
         self.inputs, self.observes_mixture = structure.covariates, structure.observes_mixture
+        self.scales = {o.column: structure.scales.get(o.column, Scale()) for o in self.outcomes}
         self._programs: dict[tuple[str, ...], Program] = {}
 
     @staticmethod
-    def read(pymc_model: pm.Model, potentials: Any = None) -> Model:
+    def read(
+        pymc_model: pm.Model, potentials: Any = None, scales: Mapping[str, Scale] | None = None
+    ) -> Model:
         """Find out how its rows factor, and whether it is a mixture whose labels can swap."""
-        structure = Structure(pymc_model, potentials)
+        structure = Structure(pymc_model, potentials, (), scales)
         model = Model(structure, checks.own_rows_reason(structure))
         model.prior.refuse_degenerate_draws()
         if model.held.count and not model.own_rows_reason:
             model._check_ranges(model.held)
             if not model._rows_are_independent(model.held):
                 if fixed := model._containers_not_per_row():
-                    structure = Structure(pymc_model, potentials, fixed)
+                    structure = Structure(pymc_model, potentials, fixed, scales)
                     model = Model(structure, checks.own_rows_reason(structure))
                 else:
                     model = Model(structure, checks.dependence_reason(structure))
-        if model.own_rows_reason:
-            model._at_probes(model.held)
-            checks.refuse_discrete_latents(structure)
-        for labels in possible_labels(structure):
-            if model._labels_hold(labels, model.held):
-                sorted_model = Model(structure, model.own_rows_reason, labels)
-                sorted_model._unsorted = model
+        return model._checked_and_sorted()
+
+    def _checked_and_sorted(self) -> Model:
+        if self.own_rows_reason:
+            self._at_probes(self.held)
+            checks.refuse_discrete_latents(self.structure)
+        for labels in possible_labels(self.structure):
+            if self._labels_hold(labels, self.held):
+                sorted_model = type(self)(self.structure, self.own_rows_reason, labels)
+                sorted_model._unsorted = self
                 return sorted_model
-        return model
+        return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (self._pickled,)
+        return _unpickle, (type(self), self._pickled)
 
     @cached_property
     def _pickled(self) -> bytes:
@@ -157,7 +166,7 @@ class Model(Density):
             def score(moved: np.ndarray, where: Any = (slice(None), *entry)) -> np.ndarray:
                 changed = values.copy()
                 changed[where] = moved
-                return model.pointwise(model._probes, rows.with_columns({column: changed}))
+                return model.pointwise(model.probes, rows.with_columns({column: changed}))
 
             found.append(point_masses.are_masses(score, values[:, *entry]))
         return bool(np.any(found)) if self.structure.joint else np.any(found, axis=0)
@@ -197,7 +206,10 @@ class Model(Density):
 
     def cannot_take_rows(self) -> NewhypError:
         reason = self.own_rows_reason or checks.dependence_reason(self.structure)
-        return NewhypError(f"it cannot take new rows, because {reason}")
+        return NewhypError(
+            f"it cannot take new rows, because {reason} Or give it as a function of the rows, "
+            "which is built anew for each table."
+        )
 
     @cached_property
     def _is_plain(self) -> bool:
@@ -209,7 +221,7 @@ class Model(Density):
         return Model(self.structure, self.own_rows_reason) if self.labels else self
 
     @cached_property
-    def _probes(self) -> np.ndarray:
+    def probes(self) -> np.ndarray:
         """Points to try the model at: prior draws, and some that saturate nothing."""
         prior, rng = self.prior, np.random.default_rng(0)
         points = np.vstack([prior.draw(3, rng), rng.normal(0, 0.3, (3, prior.size))])
@@ -220,9 +232,9 @@ class Model(Density):
     def _at_probes(self, rows: Rows, whole: Mapping[str, np.ndarray] | None = None) -> np.ndarray:
         """The log likelihood of each row. Raises only if it is defined at no probe."""
         rows = rows.with_columns(whole or {})
-        values = self.run_where_defined(self.row_program, self._probes, rows)
+        values = self.run_where_defined(self.row_program, self.probes, rows)
         if np.isnan(values).all():
-            self.raise_at(self._probes[-1], rows)
+            self.raise_at(self.probes[-1], rows)
         return values
 
     def _rows_are_independent(self, rows: Rows, fixed: Sequence[str] = ()) -> bool:
@@ -238,10 +250,10 @@ class Model(Density):
         rng = np.random.default_rng(0)
 
         def log_density(values: list[np.ndarray]) -> np.ndarray:
-            points = self.prior.to_points(values, len(self._probes), rng)
+            points = self.prior.to_points(values, len(self.probes), rng)
             return self.prior.log_density(points) + self.pointwise(points, rows).sum(axis=1)
 
-        return labels.hold(log_density, self.prior.to_natural(self._probes))
+        return labels.hold(log_density, self.prior.to_natural(self.probes))
 
     @cached_property
     def _ranges(self) -> list[tuple[checks.Range, Program]]:
@@ -249,7 +261,7 @@ class Model(Density):
 
     def _check_ranges(self, rows: Rows) -> None:
         for found, program in self._ranges:
-            (values,), (limit,) = self.run(program, self._probes[:1], rows)
+            (values,), (limit,) = self.run(program, self.probes[:1], rows)
             found.check(np.atleast_1d(values), limit)
 
     # Draws
@@ -274,21 +286,12 @@ class Model(Density):
         fixed = dict(zip([None, *structure.inputs], structure.values(rows), strict=True))
         for drawer, outcome in zip(self._drawers, self.outcomes, strict=True):
             shape = (len(points), rows.count, *self.columns[outcome.column].row_shape)
-            try:
-                parents.append(drawer(shape, parents, list(fixed.values()), rng))
-            except NotImplementedError as error:
-                raise NewhypError(
-                    f"it cannot draw a forecast, because {outcome.name!r} has no random method. "
-                    "Give pm.CustomDist a `random=` or a `dist=`."
-                ) from error
-            except (ValueError, TypeError) as error:
-                raise NewhypError(
-                    f"its parameters are not valid for drawing {outcome.name!r} at these rows "
-                    f"({error}). Check the rows, or use less vague priors."
-                ) from error
+            with drawing(outcome.name):
+                values = drawer(shape, parents, list(fixed.values()), rng)
+            parents.append(self.scales[outcome.column].backward(values))
             del fixed[outcome.column]
         drawn = parents[len(structure.parameters) :]
-        return {outcome.column: x for outcome, x in zip(self.outcomes, drawn, strict=True)}
+        return dict(zip(self.scales, drawn, strict=True))
 
     @property
     def variable_names(self) -> list[str]:
@@ -346,7 +349,23 @@ class Model(Density):
         return with_tilt(pymc_model, self.structure, components, log_factors)
 
 
+@contextmanager
+def drawing(name: str) -> Iterator[None]:
+    try:
+        yield
+    except NotImplementedError as error:
+        raise NewhypError(
+            f"it cannot draw a forecast, because {name!r} has no random method. "
+            "Give pm.CustomDist a `random=` or a `dist=`."
+        ) from error
+    except (ValueError, TypeError) as error:
+        raise NewhypError(
+            f"its parameters are not valid for drawing {name!r} at these rows "
+            f"({error}). Check the rows, or use less vague priors."
+        ) from error
+
+
 @lru_cache(maxsize=1024)
-def _unpickle(pickled: bytes) -> Model:
+def _unpickle(kind: type[Model], pickled: bytes) -> Model:
     """Cached, so that a worker compiles a model once, however many batches it is sent."""
-    return Model(*cloudpickle.loads(pickled))
+    return kind(*cloudpickle.loads(pickled))

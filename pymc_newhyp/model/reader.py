@@ -18,6 +18,7 @@ from pymc_newhyp.data.columns import first_difference, read_column
 from pymc_newhyp.data.rows import Rows
 from pymc_newhyp.errors import NewhypError, evaluating
 from pymc_newhyp.model.bambi.translation import Translation, translate
+from pymc_newhyp.model.function.source import Source
 from pymc_newhyp.model.interface import Model
 from pymc_newhyp.model.layout import Factoring, Outcome
 from pymc_newhyp.model.pymc.tilted import copy_model
@@ -33,6 +34,8 @@ class Reader:
     ----------
     pymc_model, formula
         The user's PyMC model; or a Bambi model's translation, and how that codes rows.
+    function
+        If the hypothesis is a function of the rows. Those then reach its model by a new build.
     sources
         The column of a container, where that is not its name. A matrix may have several.
     confirmed
@@ -49,6 +52,7 @@ class Reader:
     sources: Mapping[str, str | list[str]] = field(default_factory=dict)
     confirmed: frozenset[str] = frozenset()
     mismatch: str = ""
+    function: Source | None = None
     # What has been learnt of `prepare`, which need not be learnt again.
     _read_by_prepare: list[str] = field(default_factory=list)
     _tried_on_strangers: set[str] = field(default_factory=set)
@@ -64,21 +68,31 @@ class Reader:
             formula = translate(model)
             # Bambi's draws lack the offsets and the centred intercept, so they cannot guide a fit.
             model, idata = formula.model, None
+        elif callable(model):
+            raise NewhypError("it is a function, and this needs a model. Call it on the rows.")
         elif not isinstance(model, pm.Model):
             raise NewhypError(
-                f"expected a pm.Model, a Bambi model or a Hypothesis, not a {type(model).__name__}."
+                "expected a function of the rows, a pm.Model, a Bambi model or a Hypothesis, not a "
+                f"{type(model).__name__}."
             )
         with evaluating("reading the model"):
             return Reader(Model.read(model, potentials), model, prepare, formula, idata)
 
+    @staticmethod
+    def of_function(source: Source) -> Reader:
+        return Reader(source.reading.model, source.reading.pymc_model, function=source)
+
     @property
     def is_plain(self) -> bool:
         """Whether its containers are the table's columns as they stand."""
-        return not (self.prepare or self.formula)
+        return not (self.prepare or self.formula or self.function)
 
     @property
     def levels(self) -> Mapping[str, list[Any]]:
         """The text labels of each coded outcome."""
+        if self.function:
+            levels = self.function.reading.build.placement.levels
+            return {o.name: levels[o.column] for o in self.model.outcomes if o.column in levels}
         return self.formula.levels if self.formula else {}
 
     def hint(self, rng: np.random.Generator) -> np.ndarray | None:
@@ -87,12 +101,12 @@ class Reader:
 
     def snapshot(self) -> Reader:
         """With a copy of the PyMC model, out of reach of a later `set_data`."""
-        return replace(self, pymc_model=copy_model(self.pymc_model))
+        return self if self.function else replace(self, pymc_model=copy_model(self.pymc_model))
 
     @cached_property
     def built_on(self) -> dict[str, Any]:
         """The columns that it was built on, as far as the model shows them."""
-        if self.prepare:
+        if self.prepare or self.function:
             return {}
         if self.formula:
             return {name: self.formula.table[name] for name in self.formula.columns}
@@ -118,7 +132,9 @@ class Reader:
         return rows
 
     def inputs(self, batch: Batch, earlier: Rows | None = None) -> Rows:
-        """The batch's rows, without outcomes."""
+        """The batch's rows, without outcomes. A function's are the batch's own columns."""
+        if self.function:
+            return self.function.raw(batch)
         if self.model.factoring is not Factoring.INDEPENDENT:
             return self.rows(batch).only(self.model.inputs)
         unknown = self.formula.outcome_columns if self.formula else ()
@@ -261,8 +277,8 @@ class Reader:
             if not (read and all(name in batch for name in read)):
                 read[:] = preparing.columns_read(lambda rows: self.unguarded(rows, outcomes), batch)
             return {name: name for name in read}
-        if self.formula:
-            return {name: name for name in self.formula.columns}
+        if reader := self.formula or self.function:
+            return {name: name for name in reader.columns if name in batch}
         names: dict[str, str] = {}
         for container, kept in self.kept_as(outcomes).items():
             found = self._find(batch, container, outcomes)

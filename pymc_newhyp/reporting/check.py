@@ -9,7 +9,7 @@ import numpy as np
 
 from pymc_newhyp.algorithm.state import State
 from pymc_newhyp.errors import NewhypError
-from pymc_newhyp.forecast import mixture_draws
+from pymc_newhyp.forecast import Forecaster, mixture_draws
 from pymc_newhyp.inference.fit import to_weights
 from pymc_newhyp.model.layout import Factoring
 from pymc_newhyp.reporting.plots import TEAL, shortened, styled_figure
@@ -53,7 +53,9 @@ def predictive_checks(state: State) -> list[Check]:
     if all(member.model.factoring is Factoring.INDEPENDENT for member in members):
         count = min(count, MAX_ROWS)
     last, rng = slice(-count, None), state.settings.rng(state.step, Stream.CHECK)
-    forecasters = [m.forecaster(m.posterior.store.rows.take(last)) for m in members]
+    forecasters = [
+        Forecaster(m.name, m.posterior, m.posterior.store.rows.take(last)) for m in members
+    ]
     weights = to_weights(state.live_log_weights[scored])
     replicates = mixture_draws(forecasters, weights, state.outcomes, REPLICATES, rng)
     checks = []

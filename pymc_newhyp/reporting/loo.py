@@ -1,26 +1,32 @@
-"""Leave-one-out scores in ArviZ's form, without ever holding draws by rows."""
+"""Leave-one-out and one-step-ahead scores in ArviZ's form, without ever holding draws by rows."""
 
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from pymc_newhyp.algorithm.one_step import last_scores
 from pymc_newhyp.algorithm.state import Member, State
-from pymc_newhyp.errors import NewhypError
+from pymc_newhyp.errors import NewhypError, about
 from pymc_newhyp.inference.fit import log_mean_exp
 from pymc_newhyp.model.layout import Factoring
 from pymc_newhyp.parallel import one_thread
 from pymc_newhyp.reporting.variables import affordable_points
+from pymc_newhyp.streams import Stream
 
 VALUES_AT_ONCE = 2**17
 # Importance ratios below this multiple of their mean have no tail to smooth.
 EVEN = 3.0
+# A latent value for each row takes a new fit every few rows.
+MAX_ROWS_IF_LATENT = 24
 
 
 def common_rows(state: State) -> int:
     """How many rows every live member has taken in."""
-    newest = min(state.live, key=lambda member: member.posterior.store.count)
-    if not newest.posterior.store.count:
+    dependent = any(member.is_dependent for member in state.live)
+    counts = [m.posterior.rows_scored if dependent else m.posterior.store.count for m in state.live]
+    newest, count = state.live[int(np.argmin(counts))], min(counts)
+    if not count:
         raise NewhypError(
             f"Hypothesis {newest.name!r} has not been scored on any row, so there is none to "
             "compare on. `update` with new rows first, or `add` it with `replay=True` to score it "
@@ -32,25 +38,40 @@ def common_rows(state: State) -> int:
                 f"Hypothesis {member.name!r}: its likelihood does not split into "
                 "rows, so no row can be left out. Use `summary`, which compares by evidence."
             )
-    return newest.posterior.store.count
+    latent = any(
+        m.is_dependent and 2 * m.model.prior.size >= m.model.held.count for m in state.live
+    )
+    return min(count, MAX_ROWS_IF_LATENT) if latent else count
+
+
+def one_step_ahead(state: State, member: Member, count: int) -> Any:
+    """The last `count` rows, each given those before it, as `az.loo` would return them."""
+    with one_thread(), about(member.name):
+        rng = state.settings.rng(state.step, Stream.ONE_STEP)
+        scores = last_scores(member.posterior, count, state.settings.tolerance, rng)
+    return _as_elpd(scores, np.nan, np.zeros(count), state.settings.draws)
 
 
 def leave_one_out(state: State, member: Member, count: int) -> Any:
     """PSIS-LOO of the last `count` rows, as `az.loo` returns it."""
-    from arviz_stats.utils import ELPDDataLOO
-
     posterior, model = member.posterior, member.model
     points = affordable_points(state, member)
     parts = model.parts(posterior.store.rows.take(slice(-count, None)), len(points), VALUES_AT_ONCE)
     with one_thread():
         found = [_pointwise(model.pointwise(points, rows)) for _, rows in parts]
     scores, fitted, shapes = np.hstack(found)
-    good_k = min(1 - 1 / np.log10(len(points)), 0.7)
+    return _as_elpd(scores, (fitted - scores).sum(), shapes, len(points))
+
+
+def _as_elpd(scores: np.ndarray, parameters: float, shapes: np.ndarray, draws: int) -> Any:
+    from arviz_stats.utils import ELPDDataLOO
+
+    count, good_k = len(scores), min(1 - 1 / np.log10(draws), 0.7)
     return ELPDDataLOO(
         elpd=scores.sum(),
         se=np.sqrt(count * scores.var(ddof=1)) if count > 1 else 0.0,
-        p=(fitted - scores).sum(),
-        n_samples=len(points),
+        p=parameters,
+        n_samples=draws,
         n_data_points=count,
         scale="log",
         warning=bool(np.any(shapes > good_k)),

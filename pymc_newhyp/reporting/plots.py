@@ -100,6 +100,8 @@ def draw_weights(state: State) -> Figure:
     peaks = history.groupby("hypothesis", sort=False)["weight"].max()
     chosen = set(sorted(peaks.index, key=lambda n: -peaks[n] - now.get(n, 0))[:MAX_STRIPS])
     names = [name for name in peaks.index if name in chosen]
+    dated = "date" in history and history["date"].notna().all()
+    history = history.assign(rows=history["date"].dt.tz_localize(None)) if dated else history
     top = math.ceil(10 * peaks.max() - 1e-9) / 10
     pitch, labels = 1.25 * top, _distinct_labels(names)
     with styled_figure(1.5 + len(names) * np.clip(4 / len(names), 0.27, 1.0)) as figure:
@@ -120,13 +122,23 @@ def draw_weights(state: State) -> Figure:
         for side, spine in ((axes, "left"), (right, "right")):
             side.tick_params(axis="y", length=0)
             side.spines[spine].set_visible(False)
-        axes.set(xlabel="rows seen", ylim=(-0.2 * top, bases[0] + 1.2 * top))
-        axes.locator_params(axis="x", nbins=5, integer=True, min_n_ticks=1)
+        axes.set(xlabel="date" if dated else "rows seen", ylim=(-0.2 * top, bases[0] + 1.2 * top))
+        if dated:
+            _tick_dates(axes)
+        else:
+            axes.locator_params(axis="x", nbins=5, integer=True, min_n_ticks=1)
         some = f" ({len(names)} of {len(peaks)})" if len(names) < len(peaks) else ""
         figure.suptitle(f"Weights{some}, each from 0 to {top:g}")
         if set(history["event"]) - {"start", "update"}:
             _legend(figure, MARKS)
     return figure
+
+
+def _tick_dates(axes: Axes) -> None:
+    from matplotlib import dates
+
+    axes.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=7))
+    axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
 
 
 def _draw_spell(axes: Axes, spell: pd.DataFrame, base: float, removed: bool) -> None:
@@ -197,10 +209,10 @@ def _stages(state: State, member: Member) -> dict[str, np.ndarray]:
     """Draws of each of `CURVES` that the hypothesis has."""
     fitted, rng, stages = member.posterior, state.settings.rng(member.entry_step, Stream.PLOT), {}
     with about(member.name):
-        if not fitted.rows_unscored:
+        if not fitted.model.prior.improper:
             untilted = posterior.enter(fitted.model, posterior.Tilt(), 1.0, rng)
             stages["prior"] = untilted.draws(PRIOR_DRAWS, rng)
-        if fitted.tilt.changes_prior:
+        if fitted.prior_fits:
             stages["tilted prior"] = fitted.at_entry().draws(PRIOR_DRAWS, rng)
     if fitted.store.count and not (member.ruled_out and stages):
         stages["posterior"] = affordable_points(state, member)

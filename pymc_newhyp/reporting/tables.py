@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_newhyp.algorithm.state import Member, State
-from pymc_newhyp.reporting.loo import common_rows, leave_one_out
+from pymc_newhyp.reporting.loo import common_rows, leave_one_out, one_step_ahead
 
 BY_RULE = "Not yet scored: its weight is set by rule, not earned on data."
 OF_NEWCOMERS = "design_rows", "left_out", "rows_inherited", "integrated_out"
@@ -35,7 +35,8 @@ def summary(state: State) -> pd.DataFrame:
             else np.nan,
             "design_rows": member.posterior.tilt.design_rows,
             "left_out": member.posterior.tilt.left_out,
-            "rows_inherited": (past := member.posterior.tilt.past).rows,
+            "rows_inherited": (past := member.posterior.tilt.past).rows
+            + member.posterior.rows_unscored * (member.origin == "added"),
             "integrated_out": "" if past.reason else ", ".join(past.lacking),
             "note": " ".join(
                 filter(None, [_note(state, member, log_weight), _on_past(state, member)])
@@ -62,6 +63,8 @@ def _note(state: State, member: Member, log_weight: float) -> str:
 
 def _on_past(state: State, member: Member) -> str:
     past = member.posterior.tilt.past
+    if member.origin == "added" and member.posterior.rows_unscored:
+        return "Its rows are not independent, so it inherits the past by its rows alone."
     if past.reason:
         return (
             f"It could not inherit the old rows that lack {', '.join(past.lacking)}, because "
@@ -111,8 +114,12 @@ def compare(state: State) -> pd.DataFrame:
     """`az.compare` of the live members, on the last rows, which all of them have taken in."""
     import arviz_stats
 
-    if all(m.as_fitted.posterior.store.count == state.table.count for m in state.live if m.by_rule):
+    dependent = any(member.is_dependent for member in state.live)
+    if not dependent and all(
+        m.as_fitted.posterior.store.count == state.table.count for m in state.live if m.by_rule
+    ):
         state = replace(state, members=tuple(member.as_fitted for member in state.members))
     count = common_rows(state)
-    results = {member.name: leave_one_out(state, member, count) for member in state.live}
+    scored = one_step_ahead if dependent else leave_one_out
+    results = {member.name: scored(state, member, count) for member in state.live}
     return arviz_stats.compare(results, round_to="none").assign(rows=count)

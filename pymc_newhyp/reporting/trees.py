@@ -283,6 +283,13 @@ def _check_same_layout(member: Member, own: xr.Dataset, first: Member, theirs: x
     def labels(x: xr.DataArray) -> list[list[Any]]:
         return [x[dim].to_numpy().tolist() for dim in x.dims[2:]]
 
+    pairs = zip(member.model.scales.values(), first.model.scales.values(), strict=False)
+    if not all(ours.is_like(other) for ours, other in pairs):
+        raise UnlikeVariables(
+            f"Hypotheses {member.name!r} and {first.name!r} observe the outcome on different "
+            f"scales, so {next(iter(own.data_vars))!r} does not mean the same in both. Read it "
+            "from each `.idata`, or use `predict`."
+        )
     for name in own.data_vars:
         if labels(own[name]) != labels(theirs[name]):
             raise UnlikeVariables(

@@ -103,11 +103,18 @@ class Labeller:
         self._as_built = not store.count or (
             member.origin != "added" and store.count == self.model.held.count
         )
-        labels = original.coords.get(self.row_dim) if self._as_built else None
+        # A function's containers are in the table's order, which its coords need not be.
+        own = member.is_dependent or (self._as_built and not member.reader.function)
+        labels = original.coords.get(self.row_dim) if own else None
         positions = np.arange(self.rows.count) + (state.table.count - store.count) * bool(
             store.count
         )
         self.coords = {dim: _labels(values) for dim, values in self.model.coords.items()}
+        dates = state.table.dates(positions) if store.count else None
+        if labels is None and member.reader.function and store.count:
+            labels = state.table.labels(positions[0], positions[-1] + 1)
+        if dates is not None and not dates.hasnans:
+            labels = dates
         self.coords[self.row_dim] = positions if labels is None else _labels(labels)
         by_row = self.model.per_row_names
         self.parameter_names = [name for name in shown_names(member) if name not in by_row]

@@ -1,6 +1,6 @@
 """One hypothesis of an ensemble, as its user sees it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -21,9 +21,19 @@ class HypothesisView:
 
     @property
     def model(self) -> pm.Model:
-        """The model with the rows it was given. A newcomer's has its tilt, as a Potential."""
+        """The model with the rows it was given. A newcomer's has its tilt, as a Potential.
+
+        A function's is its model of the rows so far.
+        """
         reader, posterior = self._member.reader, self._member.posterior
         tilt = posterior.tilt
+        if reader.function and not reader.function.anchored:
+            return reader.function.pymc_model
+        if reader.function:
+            pymc_model = reader.function.reading.holding(
+                posterior.store.rows if posterior.store.count else reader.model.held
+            )
+            reader = replace(reader, pymc_model=pymc_model)
         if not tilt.changes_prior:
             return reader.pymc_model
         log_factors = np.log(tilt.shares) - posterior.log_normalisers

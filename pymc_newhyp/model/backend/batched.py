@@ -5,6 +5,7 @@ Every input has draws on its first axis, which has length one if the input is th
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from functools import singledispatch
 from typing import Any
 
@@ -12,23 +13,28 @@ import numpy as np
 from pytensor.compile.ops import ViewOp
 from pytensor.graph import Apply, Op
 from pytensor.tensor.basic import Alloc, AllocEmpty, Join, MakeVector, Split
+from pytensor.tensor.linalg.constructors import BlockDiagonal
 from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
+from pytensor.tensor.linalg.solvers.general import Solve
+from pytensor.tensor.linalg.solvers.psd import CholeskySolve
 from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
 from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import Reshape
 from pytensor.tensor.subtensor import BaseSubtensor, unflatten_index_variables
 
 Kernel = Callable[..., Any]
+# Up to this size, a loop over a matrix's entries beats a call for each draw.
+SMALL_MATRIX = 4
 
 
 def over_draws(op: Op, node: Apply) -> Kernel | None:
     """A kernel for `node`, which applies `op` to each draw, if there is one."""
-    any_depth = isinstance(op, SolveTriangular | Cholesky)
-    return _over_draws(op, node) if any_depth or node.op.batch_ndim(node) == 1 else None
+    any_depth = isinstance(op, SolveTriangular | CholeskySolve | Solve | Cholesky)
+    return by_operation(op, node) if any_depth or node.op.batch_ndim(node) == 1 else None
 
 
 @singledispatch
-def _over_draws(op: Op, node: Apply) -> Kernel | None:
+def by_operation(op: Op, node: Apply) -> Kernel | None:
     return None
 
 
@@ -48,34 +54,34 @@ def _flat(values: np.ndarray) -> np.ndarray:
     return values.reshape(len(values), math.prod(values.shape[1:]))
 
 
-@_over_draws.register(ViewOp)
+@by_operation.register(ViewOp)
 def _view(op: Op, node: Apply) -> Kernel:
     return lambda x: x
 
 
-@_over_draws.register(Alloc)
+@by_operation.register(Alloc)
 def _alloc(op: Op, node: Apply) -> Kernel | None:
     if not _same_for_all(node, 1):
         return None
     return lambda x, *shape: _spread(x, len(x), tuple(length[0] for length in shape))
 
 
-@_over_draws.register(AllocEmpty)
+@by_operation.register(AllocEmpty)
 def _empty(op: Op, node: Apply) -> Kernel:
     return lambda *shape: np.zeros((1, *(length[0] for length in shape)), op.dtype)
 
 
-@_over_draws.register(Reshape)
+@by_operation.register(Reshape)
 def _reshape(op: Op, node: Apply) -> Kernel:
     return lambda x, shape: x.reshape(len(x), *shape[0])
 
 
-@_over_draws.register(MakeVector)
+@by_operation.register(MakeVector)
 def _stack(op: Op, node: Apply) -> Kernel:
     return lambda *parts: np.stack(np.broadcast_arrays(*parts), axis=1).astype(op.dtype)
 
 
-@_over_draws.register(Join)
+@by_operation.register(Join)
 def _join(op: Op, node: Apply) -> Kernel:
     def join(*parts: np.ndarray) -> np.ndarray:
         draws = max(map(len, parts))
@@ -84,14 +90,14 @@ def _join(op: Op, node: Apply) -> Kernel:
     return join
 
 
-@_over_draws.register(Split)
+@by_operation.register(Split)
 def _split(op: Op, node: Apply) -> Kernel | None:
     if len(node.outputs) == 1:
         return None
     return lambda x, sizes: np.split(x, np.cumsum(sizes[0])[:-1], op.axis + 1)
 
 
-@_over_draws.register(BaseSubtensor)
+@by_operation.register(BaseSubtensor)
 def _index(op: Any, node: Apply) -> Kernel | None:
     """Any indexing, by way of the flat positions that it picks."""
     writes = hasattr(op, "set_instead_of_inc")
@@ -147,7 +153,7 @@ def _gather(op: Any, node: Apply) -> Kernel | None:
     return gather
 
 
-@_over_draws.register(Dot)
+@by_operation.register(Dot)
 def _product(op: Op, node: Apply) -> Kernel | None:
     def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
         # One large product is much faster than a small one for each draw.
@@ -161,25 +167,55 @@ def _product(op: Op, node: Apply) -> Kernel | None:
     return product if all(x.ndim == 3 for x in node.inputs) else None
 
 
-@_over_draws.register(SolveTriangular)
-def _substitution(op: Any, node: Apply) -> Kernel | None:
+def _substituted(matrix: np.ndarray, values: np.ndarray, lower: bool) -> np.ndarray:
+    size, batch = matrix.shape[-1], np.broadcast_shapes(matrix.shape[:-2], values.shape[:-2])
+    solution = np.empty((*batch, *values.shape[-2:]))
+    for row in range(size) if lower else reversed(range(size)):
+        done = slice(row) if lower else slice(row + 1, size)
+        if size > SMALL_MATRIX:
+            known = (matrix[..., row, None, done] @ solution[..., done, :])[..., 0, :]
+        else:
+            known = sum(matrix[..., row, j, None] * solution[..., j, :] for j in range(size)[done])
+        solution[..., row, :] = (values[..., row, :] - known) / matrix[..., row, row, None]
+    return solution
+
+
+@by_operation.register(SolveTriangular | CholeskySolve | Solve)
+def _solve(op: Any, node: Apply) -> Kernel | None:
     def solve(matrix: np.ndarray, values: np.ndarray) -> np.ndarray:
         values = values[..., None] if op.b_ndim == 1 else values
-        size = matrix.shape[-1]
-        solved: dict[int, np.ndarray] = {}
-        for row in range(size) if op.lower else reversed(range(size)):
-            known = sum(matrix[..., row, column, None] * x for column, x in solved.items())
-            solved[row] = (values[..., row, :] - known) / matrix[..., row, row, None]
-        solution = np.stack([solved[row] for row in range(size)], axis=-2)
-        return solution[..., 0] if op.b_ndim == 1 else solution
+        if isinstance(op, Solve):
+            values = np.linalg.solve(matrix, values)
+        elif isinstance(op, CholeskySolve):
+            lower = matrix if op.lower else matrix.mT
+            values = _substituted(lower.mT, _substituted(lower, values, True), False)
+        else:
+            values = _substituted(matrix, values, op.lower)
+        return values[..., 0] if op.b_ndim == 1 else values
 
-    return None if op.unit_diagonal else solve
+    special = getattr(op, "assume_a", "gen") not in ("gen", "general")
+    return None if special or getattr(op, "unit_diagonal", False) else solve
 
 
-@_over_draws.register(Cholesky)
+@by_operation.register(BlockDiagonal)
+def _block_diagonal(op: Any, node: Apply) -> Kernel:
+    def join(*blocks: np.ndarray) -> np.ndarray:
+        ends = np.cumsum([(0, 0), *(x.shape[1:] for x in blocks)], axis=0)
+        whole = np.zeros((max(map(len, blocks)), *ends[-1]), node.outputs[0].dtype)
+        for block, start, stop in zip(blocks, ends, ends[1:], strict=False):
+            whole[:, *map(slice, start, stop)] = block
+        return whole
+
+    return join
+
+
+@by_operation.register(Cholesky)
 def _cholesky(op: Any, node: Apply) -> Kernel | None:
     def factorise(matrix: np.ndarray) -> np.ndarray:
-        # NumPy's would raise for all draws if one of them is not positive definite.
+        if matrix.shape[-1] > SMALL_MATRIX:
+            with suppress(np.linalg.LinAlgError):
+                return np.linalg.cholesky(matrix)
+        # NumPy's raises for all draws if one of them is not positive definite.
         factor = np.zeros(matrix.shape)
         for j in range(matrix.shape[-1]):
             rest = matrix[..., j:, j] - (factor[..., j:, :j] * factor[..., j, None, :j]).sum(-1)

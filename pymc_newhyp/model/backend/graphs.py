@@ -14,6 +14,7 @@ from pytensor.graph import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor import TensorType
 from pytensor.tensor.basic import MakeVector, ScalarFromTensor
+from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import All
 
@@ -41,9 +42,11 @@ def rebuild(
     new = dict(swaps)
     for node in toposort(outputs, blockers=list(swaps)):
         inputs = [new.get(x, x) for x in node.inputs]
-        if isinstance(node.op, OpFromGraph) and (inline or _is_retyped(node, inputs)):
-            inner = dict(zip(node.op.inner_inputs, inputs, strict=True))
-            results = rebuild(node.op.inner_outputs, inner, inline=True)
+        unbatched = inline and isinstance(node.op, Blockwise) and not node.op.batch_ndim(node)
+        op = node.op.core_op if unbatched else node.op
+        if isinstance(op, OpFromGraph) and (inline or _is_retyped(node, inputs)):
+            inner = dict(zip(op.inner_inputs, inputs, strict=True))
+            results = rebuild(op.inner_outputs, inner, inline=True)
         elif inputs != list(node.inputs) or not isinstance(node, Apply):
             # The nodes of an inner graph are frozen, and cannot be shared with another graph.
             results = node.op.make_node(*inputs).outputs

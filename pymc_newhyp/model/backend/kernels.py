@@ -17,6 +17,7 @@ from pytensor.graph import Apply, Constant, FunctionGraph, Op
 from pytensor.scalar import basic as scalar
 from pytensor.scalar.math import Log1mexp, Softplus
 from pytensor.tensor import TensorType
+from pytensor.tensor.basic import Alloc
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.math import Dot
@@ -71,7 +72,7 @@ def link(graph: FunctionGraph) -> Kernel:
 
 @singledispatch
 def kernel(op: Op, node: Apply) -> Kernel:
-    return _performed(op, node)
+    return performed(op, node)
 
 
 def _converter(kind: Any) -> Kernel:
@@ -81,7 +82,7 @@ def _converter(kind: Any) -> Kernel:
     return np.asarray if isinstance(kind, TensorType) else lambda x: x
 
 
-def _performed(op: Op, node: Apply) -> Kernel:
+def performed(op: Op, node: Apply) -> Kernel:
     op.prepare_node(node, None, None, "py")
     converters = [_converter(x.type) for x in node.inputs]
 
@@ -102,6 +103,12 @@ def _inner_graph(op: OpFromGraph, node: Apply) -> Kernel:
     if len(node.outputs) > 1:
         return lambda *inputs: tuple(inner(*inputs))
     return lambda *inputs: inner(*inputs)[0]
+
+
+@kernel.register(Alloc)
+def _alloc(op: Alloc, node: Apply) -> Kernel:
+    # Its own refuses an axis of draws that happens to have length one.
+    return lambda x, *shape: np.broadcast_to(x, tuple(map(int, shape)))
 
 
 @kernel.register(IfElse)
@@ -195,7 +202,7 @@ def _array_function(op: scalar.ScalarOp) -> Kernel | None:
 def _elementwise(op: Elemwise, node: Apply) -> Kernel:
     function = _array_function(op.scalar_op)
     if function is None:
-        return _performed(op, node)
+        return performed(op, node)
     dtype = node.outputs[0].dtype
     if isinstance(op.scalar_op, scalar.Add | scalar.Mul) and len(node.inputs) == 2:
         function = np.add if isinstance(op.scalar_op, scalar.Add) else np.multiply
@@ -213,7 +220,7 @@ def _reduction(op: CAReduce, node: Apply) -> Kernel:
     spec = getattr(op.scalar_op, "nfunc_spec", None)
     combine = spec and import_func_from_string(spec[0])
     if not isinstance(combine, np.ufunc) or node.inputs[0].dtype != node.outputs[0].dtype:
-        return _performed(op, node)
+        return performed(op, node)
     general = partial(combine.reduce, axis=op.axis)
     if op.axis != (node.inputs[0].ndim - 1,):
         return general
@@ -229,10 +236,10 @@ def _reduction(op: CAReduce, node: Apply) -> Kernel:
 
 @kernel.register(Blockwise)
 def _blockwise(op: Blockwise, node: Apply) -> Kernel:
-    core = kernel(op.core_op, core_node(op, node.inputs))
-    if not op.batch_ndim(node):
-        return core
     if isinstance(op.core_op, Dot) and op.batch_ndim(node) > 1:
         return np.matmul
+    if op.batch_ndim(node) and (at_once := over_draws(op.core_op, node)):
+        return at_once
+    core = kernel(op.core_op, core_node(op, node.inputs))
     dtypes = [output.dtype for output in node.outputs]
-    return over_draws(op.core_op, node) or np.vectorize(core, dtypes, signature=op.signature)
+    return np.vectorize(core, dtypes, signature=op.signature) if op.batch_ndim(node) else core

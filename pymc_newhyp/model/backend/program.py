@@ -18,13 +18,16 @@ from pytensor.graph.traversal import graph_inputs
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scalar import basic as scalar
 from pytensor.scalar.math import Sigmoid
+from pytensor.scan.op import Scan
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i
 
 from pymc_newhyp.errors import EvaluationError, NewhypError, evaluating
+from pymc_newhyp.model.backend.batched import Kernel, by_operation
 from pymc_newhyp.model.backend.graphs import op_of, rebuild
-from pymc_newhyp.model.backend.kernels import link
+from pymc_newhyp.model.backend.kernels import kernel, link, performed
+from pymc_newhyp.model.backend.loops import is_plain_loop, loop
 from pymc_newhyp.model.backend.private import vectorise_as_it_is
 
 
@@ -184,3 +187,22 @@ class Program:
 def evaluate(outputs: Sequence[Variable]) -> list[np.ndarray]:
     """The values of graphs that have no inputs."""
     return [np.array(result[0]) for result in Program(outputs, [], [])(1, [])]
+
+
+@by_operation.register(Scan)
+def _loop_over_draws(op: Scan, node: Apply) -> Kernel | None:
+    varies = [x.type.shape[0] != 1 for x in node.inputs]
+    return loop(op, varies, Program) if is_plain_loop(op) and not varies[0] else None
+
+
+@kernel.register(Scan)
+def _loop(op: Scan, node: Apply) -> Kernel:
+    if not is_plain_loop(op):
+        return performed(op, node)
+    run = loop(op, [False] * len(node.inputs), Program)
+
+    def once(*inputs: Any) -> Any:
+        results = run(*(np.asarray(x)[None] for x in inputs))
+        return tuple(x[0] for x in results) if isinstance(results, tuple) else results[0]
+
+    return once

@@ -212,5 +212,5 @@ def _depends_on_batch(reading: Reading) -> NewhypError:
         f"{reading.name!r} does not give the model's own rows the same values again, so new rows "
         "cannot be coded like them. It depends on which rows share a batch, or on a variable "
         "outside the table. Use center() or scale(), which remember their constants, or compute "
-        "it as a column of the table."
+        "it as a column of the table. Or give the model as a function of the rows."
     )

@@ -17,7 +17,7 @@ class Factor:
 
     component: Any
     levels: list
-    fix: str = "Build the Bambi model on rows that include every level."
+    fix: str = "Give it as a function of the rows, or build it on rows that include every level."
 
     def labels(self, rows: pd.DataFrame) -> list:
         """The level of each row."""
@@ -71,7 +71,8 @@ def read_groups(term: Any, table: pd.DataFrame, *, late_groups: bool) -> Reading
     """Group codes. With `late_groups`, a Categorical's unused levels follow those in use."""
     ordered = "" if late_groups else ", ordered=True"
     fix = (
-        "Before building the Bambi model, list every group, including those with no rows yet: "
+        "Give it as a function of the rows. Or before building the Bambi model, "
+        "list every group, including those with no rows yet: "
         f"group by a plain column made with pd.Categorical(column, categories=all_groups{ordered})."
     )
     factors = [

@@ -168,8 +168,8 @@ class Range:
         for where in np.argwhere((values < 0) | (values > limit * (1 + 1e-12))):
             raise NewhypError(
                 f"it has {limit + 1} levels of {self.columns}, but row {where[0]} has code "
-                f"{values[*where]}. List every group in the model's coords, including those with "
-                "no rows yet, and code them from 0."
+                f"{values[*where]}. Give the model as a function of the rows, or list every "
+                "group in its coords, including those with no rows yet, and code them from 0."
                 if self.codes
                 else f"row {where[0]} of {self.columns} lies outside the HSGP's boundary, which "
                 "was fixed when the model was built. Give it an `L` that covers all rows to come."

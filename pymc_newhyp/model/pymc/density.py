@@ -62,6 +62,15 @@ class Density:
             return iter([(slice(None), rows)])
         return ((across, rows.take(across)) for across in chunks(rows.count, draws, values))
 
+    def block(self, rows: Rows, start: int, stop: int) -> Block:
+        """Some of the `rows`, given those before them."""
+        if (start, stop) == (0, rows.count):
+            return Block(rows)
+        if self.factoring is Factoring.INDEPENDENT or start == stop:
+            return Block(rows.take(slice(start, stop)))
+        places = np.arange(rows.count)
+        return Block(rows, 1.0 * ((start <= places) & (places < stop)))
+
     def _chunks(self, draws: int, rows: Rows) -> Iterator[tuple[slice, slice, Rows]]:
         for across, part in self.parts(rows, min(draws, CHUNK // ROWS_AT_ONCE), CHUNK):
             for down in chunks(draws, part.count, CHUNK):
@@ -112,6 +121,9 @@ class Density:
         with np.errstate(all="ignore"):
             for down, across, part in self._chunks(len(points), block.rows):
                 values = self.run_where_defined(self.row_program, points[down], part)
+                if self.factoring is not Factoring.INDEPENDENT:
+                    # A row of no weight must not rule a point out.
+                    values = np.where(weights > 0, values, 0)
                 total[down] += values @ weights[across]
         if np.count_nonzero(infinite := total == np.inf) > len(total) / 10:
             self._refuse_pole(points[infinite][:4], block.rows)
@@ -151,7 +163,10 @@ class Density:
         # Any operation may lack a gradient, or have one that we cannot run.
         with suppress(NewhypError), evaluating("differentiating its graph"):
             arguments = [*self.structure.arguments, weights]
-            of_rows = differentiate((weights * self._graph).sum(), arguments)
+            terms = weights * self._graph
+            if self.factoring is not Factoring.INDEPENDENT:
+                terms = pt.switch(weights > 0, terms, 0)
+            of_rows = differentiate(terms.sum(), arguments)
             of_prior = differentiate(self.prior.log_density_graph, [])
             points = self.prior.split(np.random.default_rng(0).normal(0, 0.3, (1, self.prior.size)))
             of_prior(1, points)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.censored import CensoredRV
 from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.distributions.simulator import SimulatorRV
@@ -30,7 +31,7 @@ from pymc_newhyp.model.backend.graphs import (
     rebuild,
 )
 from pymc_newhyp.model.backend.program import evaluate
-from pymc_newhyp.model.layout import Outcome
+from pymc_newhyp.model.layout import Outcome, Scale
 from pymc_newhyp.model.pymc import containers
 from pymc_newhyp.model.pymc.parameters import (
     UNNORMALISED,
@@ -48,13 +49,19 @@ class Structure:
 
     Each graph is a function of the parameters' values, of `count` (the number of rows) and of
     `inputs` (an array for each column). Containers named in `fixed` are not taken as per-row.
-    `potentials` is as for `Hypothesis`.
+    `potentials` is as for `Hypothesis`. The model observes a container that is among `scales` on
+    that scale.
     """
 
     def __init__(
-        self, model: pm.Model, potentials: Any = None, fixed: Collection[str] = ()
+        self,
+        model: pm.Model,
+        potentials: Any = None,
+        fixed: Collection[str] = (),
+        scales: Mapping[str, Scale] | None = None,
     ) -> None:
-        _refuse_unsupported(model)
+        refuse_unsupported(model)
+        self.scales = scales or {}
         observed = {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
         graphs = [*model.basic_RVs, *observed.values(), *model.potentials, *model.deterministics]
         frozen = held_values(graphs)
@@ -101,6 +108,8 @@ class Structure:
             if self.joint:
                 column = pt.specify_shape(column if rv.ndim else column[0], outcomes[rv].shape)
             values[rv] = pt.cast(column, rv.dtype)
+            if (scale := self.scales.get(outcome.column, Scale())) != Scale():
+                values[rv] = on_scale(rv, scale.forward(column, pt.log), values)
         rows = frozen | {x: self.inputs[x.name] for x in per_row}
         if not self.joint and (length := model.dim_lengths.get(self.row_dim)) is not None:
             rows[length] = self.count
@@ -111,17 +120,21 @@ class Structure:
             for outcome, value in zip(self.outcomes, observed.values(), strict=True)
             if outcome.column not in self.containers and reads([value]) & set(per_row)
         }
-        known = [x for x in model.deterministics if reads([x], model.basic_RVs).isdisjoint(idle)]
-        named = rebuild(known, values | rows)
-        self.variables = {p.name: p.value for p in self.parameters if p.kind != "hidden"}
-        self.variables |= {x.name: graph for x, graph in zip(known, named, strict=True)}
+        self._read_variables(model, values | rows, idle)
         self.fixed = {x.name: array for x, array in data.items() if x not in per_row}
         self.unread = {x.name: x.get_value() for x in model.data_vars if x not in read}
         self.constants = {name: x for name, x in self.fixed.items() if name not in self.unread}
-        self.dims = {name: tuple(dims) for name, dims in model.named_vars_to_dims.items()}
         self.coords = {d: c for d, c in model.coords.items() if c is not None and d != self.row_dim}
         prior = reads([*model.free_RVs, *in_prior])
         self.read_by_prior = [x.name for x in per_row if x in prior]
+
+    def _read_variables(
+        self, model: pm.Model, values: Mapping[Variable, Variable], idle: Collection[Variable] = ()
+    ) -> None:
+        known = [x for x in model.deterministics if reads([x], model.basic_RVs).isdisjoint(idle)]
+        self.variables = {p.name: p.value for p in self.parameters if p.kind != "hidden"}
+        self.variables |= dict(zip([x.name for x in known], rebuild(known, values), strict=True))
+        self.dims = {name: tuple(dims) for name, dims in model.named_vars_to_dims.items()}
 
     @cached_property
     def covariates(self) -> list[str]:
@@ -198,19 +211,22 @@ class Structure:
         values: Mapping[Variable, Variable],
         rows: Mapping[Variable, Variable],
     ) -> None:
-        self.distributions, terms = [], []
+        self.distributions, terms = [], list[Variable]()
         for rv, held in outcomes.items():
             resized = rv
             if not self.joint:
                 batch_shape = held.shape[1 : held.ndim - getattr(rv.owner.op, "ndim_supp", 0)]
                 resized = change_dist_size(rv, (self.count, *batch_shape))
-            distribution, term = _density_term(resized, rv, values)
+            distribution, term = density_term(resized, rv, values)
+            column = self.outcomes[len(terms)].column
+            if (scale := self.scales.get(column, Scale())) != Scale() and "float" in rv.dtype:
+                term += scale.log_slope(self.inputs[column], pt.log)
             terms.append(term)
             self.distributions.append(distribution)
         for parameter in self.parameters:
             if parameter.kind == "joint":
                 rv = model[parameter.name]
-                terms[0] = terms[0].sum() + _density_term(rv, rv, values)[1].sum()
+                terms[0] = terms[0].sum() + density_term(rv, rv, values)[1].sum()
                 terms[0] -= parameter.log_prior
         for potential in rebuild(potentials, values):
             summed = isinstance(op_of(potential), Sum) and potential.ndim == 0
@@ -236,7 +252,17 @@ class Structure:
             self.log_likelihood = sum(by_row[1:], by_row[0])
 
 
-def _density_term(
+def on_scale(rv: Variable, scaled: Variable, values: Mapping[Variable, Variable]) -> Variable:
+    """Outcomes that we have put on a variable's scale, with the rounding of that undone."""
+    if "float" not in rv.dtype:
+        return pt.cast(pt.round(scaled) if "float" in scaled.dtype else scaled, rv.dtype)
+    for bound in rv.owner.inputs[-2:] if isinstance(rv.owner.op, CensoredRV) else ():
+        (bound,) = rebuild([bound], values)
+        scaled = pt.switch(abs(scaled - bound) <= 1e-10 * (1 + abs(scaled)), bound, scaled)
+    return pt.cast(scaled, rv.dtype)
+
+
+def density_term(
     resized: Variable, rv: Variable, values: Mapping[Variable, Variable]
 ) -> tuple[Variable, Variable]:
     """The distribution of a variable given the others' `values`, and its term of the density."""
@@ -252,7 +278,7 @@ def _density_term(
     return distribution, rebuild([terms[own[siblings.index(rv)]]], given)[0]
 
 
-def _refuse_unsupported(model: pm.Model) -> None:
+def refuse_unsupported(model: pm.Model) -> None:
     for variable in [*model.basic_RVs, *model.data_vars]:
         if not isinstance(variable.type, TensorType):
             raise NewhypError(

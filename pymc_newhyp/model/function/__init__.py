@@ -1,0 +1,1 @@
+"""A hypothesis that is a function from a table to a model."""

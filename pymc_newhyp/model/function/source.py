@@ -1,0 +1,264 @@
+"""A function hypothesis in an ensemble: which rows it is built on, and its model of more."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+
+from pymc_newhyp.data.batch import Batch, MissingColumn
+from pymc_newhyp.data.columns import read_column
+from pymc_newhyp.data.rows import Rows
+from pymc_newhyp.data.table import Table, as_stored
+from pymc_newhyp.errors import NewhypError
+from pymc_newhyp.model.function import lags
+from pymc_newhyp.model.function.builds import Alignment, Build, are_equal
+from pymc_newhyp.model.function.calls import Function
+from pymc_newhyp.model.function.reading import Reading, as_frozen
+from pymc_newhyp.model.function.recipe import Recipe
+
+# Past this many rows, a batch is built behind the first few alone, if that has been shown to give
+# the same. It is shown anew whenever the rows have grown by this factor.
+MANY_ROWS, FIRST_ROWS, GROWTH = 20_000, 2000, 1.25
+# The name of the index among raw columns.
+INDEX = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """
+    Attributes
+    ----------
+    reading
+        Its `Model`, which may be from fewer rows if those are independent.
+    table, columns, first
+        The rows seen, the columns that the function gets, and the row at which it starts.
+    entered, lead
+        How many rows there were when it entered; and those, if they lacked a column, filled in.
+    anchored
+        Whether its prior has rows in its containers, which must then keep their centring.
+    prior_mass
+        The log integral of its prior and the error of that, if it has been needed.
+    """
+
+    recipe: Recipe
+    reading: Reading
+    table: Table
+    columns: tuple[str, ...]
+    entered: int
+    first: int = 0
+    lead: Table | None = None
+    anchored: bool = False
+    prior_mass: tuple[float, float] | None = None
+    latest: Build | None = None
+    short_until: int = 0
+
+    @staticmethod
+    def entering(
+        function: Function,
+        potentials: Any,
+        table: Table,
+        outcomes: Sequence[str],
+        lead: Table | None = None,
+    ) -> Source:
+        frame = (lead or table).frame()
+        if len(frame) < 2:
+            raise NewhypError(
+                "a function needs at least two rows to be built on. Start the ensemble with some "
+                "as `data=`."
+            )
+        if absent := [name for name in outcomes if name not in frame]:
+            raise NewhypError(f"the table has no column {absent[0]!r} for its outcome.")
+        recipe = Recipe.of(function, potentials, frame, outcomes)
+        reading = Reading.of(recipe.entry, potentials)
+        lags.refuse_leaks(recipe, reading)
+        source = Source(recipe, reading, table, tuple(frame), table.count, lead=lead)
+        return replace(source, latest=recipe.entry)._with_shortcut(FIRST_ROWS)
+
+    @property
+    def is_provisional(self) -> bool:
+        """Whether it is to be built on later rows alone, and has had none."""
+        return self.first > 0 and self.table.count == self.entered
+
+    def frame(self, table: Table) -> pd.DataFrame:
+        if self.lead:
+            since = table.frame(self.columns, self.entered)
+            table = self.lead.followed_by(Batch(since)) if len(since) else self.lead
+        return table.frame(self.columns, self.first)
+
+    @cached_property
+    def build(self) -> Build:
+        """Of all its rows."""
+        return self.latest or self._built(self.frame(self.table))
+
+    @property
+    def all_outcomes(self) -> Rows:
+        """With those of the first rows, which it drops."""
+        placement, specs = self.build.placement, self.reading.model.columns
+        columns = {n: read_column(n, x, specs[n]) for n, x in placement.whole.columns.items()}
+        return Rows(columns, placement.whole.count)
+
+    @property
+    def pymc_model(self) -> pm.Model:
+        return as_frozen(self.build)[0]
+
+    def _built(self, frame: pd.DataFrame) -> Build:
+        build = self.recipe.build(frame, not self.first)
+        if build.placement.skipped != self.recipe.entry.placement.skipped:
+            raise NewhypError(
+                f"its function now drops the first {build.placement.skipped:,} rows, where it "
+                f"dropped {self.recipe.entry.placement.skipped:,}. All hypotheses must be scored "
+                "on the same rows, so let it keep every later one."
+            )
+        return _anchored(self.recipe.entry, build) if self.anchored else build
+
+    def _columns_left(self, frame: pd.DataFrame) -> tuple[str, ...]:
+        """A batch may lack a column, if the function does not use it."""
+        lost = [name for name in self.columns if name not in frame]
+        if absent := [name for name in self.recipe.outcomes if name in lost]:
+            raise MissingColumn(f"the rows have no column {absent[0]!r}, its outcome. Add it.")
+        if lost:
+            whole = self.recipe.entry.call
+            fewer = self.recipe.call(whole.frame.drop(columns=lost))
+            if fewer.arrays.keys() != whole.arrays.keys() or not all(
+                are_equal(x.value, fewer.arrays[key].value) for key, x in whole.arrays.items()
+            ):
+                raise MissingColumn(
+                    f"its function uses one of {lost}, which the rows lack. Add it."
+                )
+        return tuple(frame)
+
+    def appended(self, table: Table) -> Rows | None:
+        """The new rows of a long table, if they can be had without building on all of it."""
+        if not self.table.count < table.count <= self.short_until:
+            return None
+        head = table.frame(self.columns, 0, FIRST_ROWS)
+        if tuple(frame := pd.concat([head, table.frame(self.columns, self.table.count)])) != (
+            self.columns
+        ) or not all(table.covers(name, 0) for name in self.columns):
+            return None
+        frame = frame if frame.index.is_unique else frame.reset_index(drop=True)
+        rows = self.reading.rows_of(self.recipe.build(frame, False))
+        first = self.reading.model.held.take(slice(FIRST_ROWS))
+        return rows.take(slice(FIRST_ROWS, None)) if rows and starts_with(rows, first) else None
+
+    def _with_shortcut(self, last: int) -> Source:
+        """If the `last` rows come out the same behind the first few as behind all."""
+        count = self.table.count
+        if count <= MANY_ROWS or self.first or self.lead or not (rows := self.rows):
+            return replace(self, short_until=0)
+        last = min(last, count // 2)
+        trial = replace(self, table=self.table.head(count - last), short_until=count)
+        try:
+            found = trial.appended(self.table)
+        except NewhypError:
+            found = None
+        works = found and starts_with(found, rows.take(slice(-last, None)))
+        return replace(self, short_until=int(GROWTH * count) if works else 0)
+
+    @cached_property
+    def rows(self) -> Rows | None:
+        """All its rows, if they are independent."""
+        if self.reading.axes is not None and self.build is self.reading.build:
+            return self.reading.model.held
+        return self.reading.rows_of(self.build)
+
+    def at(self, table: Table, independent: bool = False) -> Source:
+        """Built on all the rows of a longer table, which may be known to be `independent`."""
+        frame = self.frame(table)
+        source = replace(self, table=table, columns=self._columns_left(frame))
+        build = source._built(frame)
+        # A few rows may not show how it uses the outcomes, so look again when they have doubled.
+        if again := table.count.bit_length() > self.table.count.bit_length():
+            recipe = self.recipe.studied(build)
+            if (
+                recipe.made.keys() != self.recipe.made.keys()
+                or recipe.numbers != self.recipe.numbers
+            ):
+                source = replace(source, recipe=recipe)
+                build = source._built(frame)
+        source = source._reading(build, independent)
+        if again:
+            lags.refuse_leaks(source.recipe, source.reading)
+        return source._with_shortcut(FIRST_ROWS)
+
+    def _reading(self, build: Build, independent: bool = False) -> Source:
+        source = replace(self, latest=build)
+        if source.rows:
+            return source
+        independent = independent or self.reading.axes is not None
+        return replace(source, reading=Reading.of(build, self.recipe.potentials, independent))
+
+    def ahead(self, batch: Batch, observed: bool) -> Source:
+        """Built on the rows seen and then the batch's, with the rows seen as they were.
+
+        If the batch is not `observed`, its outcomes are stand-ins.
+        """
+        table = self.table.followed_by(batch if observed else self._with_stand_ins(batch))
+        frame = self.frame(table)
+        source = replace(self, table=table, columns=self._columns_left(frame), short_until=0)
+        return source._reading(self.like_mine(frame))
+
+    def like_mine(self, frame: pd.DataFrame) -> Build:
+        build = replace(self, anchored=False)._built(frame)
+        return build if self.is_provisional else _anchored(self.build, build)
+
+    def _with_stand_ins(self, batch: Batch) -> Batch:
+        """With outcomes like those seen, and not censored."""
+        build, model, rng = self.build, self.reading.model, np.random.default_rng(0)
+        seen = build.call.frame.iloc[build.placement.skipped :]
+        censored = np.isin(np.arange(build.count), build.placement.masked)
+        for column in self.recipe.outcomes if build.made else ():
+            censored |= not model.columns[column].whole and model.is_mass(column, model.held)
+        plain = seen if censored.all() else seen[~censored]
+        rows = batch.take(slice(None))
+        for name, column in plain.items():
+            values = column.to_numpy()
+            if name in self.recipe.outcomes:
+                fractional = values.dtype.kind == "f" and np.any(values % 1)
+                # Distinct, so that they can be told apart; or so small that any trials allow them.
+                rows[name] = (
+                    np.quantile(values, 0.25) + rng.random(batch.count) * np.ptp(values) / 10
+                    if fractional
+                    else np.full(batch.count, column.sort_values().iloc[0])
+                )
+            elif (
+                censored.any()
+                and column.nunique() == 1
+                and not seen[name][censored].isin(column).any()
+            ):
+                rows[name] = np.full(batch.count, values[0])
+        return Batch(rows)
+
+    def raw(self, batch: Batch) -> Rows:
+        """The batch's columns as the table would keep them, if the function can take them."""
+        self.recipe.call(self.frame(self.table.followed_by(self._with_stand_ins(batch))))
+        columns = {name: as_stored(batch[name]) for name in self.columns if name in batch}
+        index = np.arange(batch.count) if batch.index is None else as_stored(batch.index)
+        return Rows(columns | {INDEX: index}, batch.count)
+
+
+def as_batch(raw: Rows) -> Batch:
+    columns = dict(raw.columns)
+    index = columns.pop(INDEX)
+    return Batch(pd.DataFrame(columns, index))
+
+
+def starts_with(rows: Rows, first: Rows) -> bool:
+    return all(are_equal(x, rows.columns[name][: first.count]) for name, x in first.columns.items())
+
+
+def _anchored(old: Build, new: Build) -> Build:
+    build, stuck = Alignment(old, new).anchored()
+    if stuck:
+        raise NewhypError(
+            f"{new.describe(stuck[0])} changes for the rows seen when other rows join them, by "
+            "more than a shift and a rescaling. So a row would depend on its company. Give knots, "
+            "bins and ranks fixed values."
+        )
+    return build
