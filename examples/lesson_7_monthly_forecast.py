@@ -86,7 +86,7 @@ def with_law(rows):
 
 
 forecaster.update(roads["1983-01":"1983-01"])
-print(f"surprise of February: {forecaster.surprise(roads['1983-02':'1983-02']):.3f}")
+print(f"surprise of February: {forecaster.surprise(roads['1983-02':'1983-02']):.1g}")
 models["law"] = with_law
 forecaster.add("law", with_law)
 

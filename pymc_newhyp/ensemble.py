@@ -13,6 +13,7 @@ import xarray as xr
 from narwhals.typing import IntoDataFrame
 
 from pymc_newhyp.algorithm import add, predict, start, update
+from pymc_newhyp.algorithm.replay import replay as replay_seen
 from pymc_newhyp.algorithm.state import Settings, State
 from pymc_newhyp.algorithm.surprise import surprise
 from pymc_newhyp.data.batch import Batch
@@ -169,7 +170,7 @@ class Ensemble:
         with self._turn:
             state, runner = self._state, self._runner
             if replay:
-                new = add.replay(state, name, model, data, guess, runner)
+                new = replay_seen(state, name, model, data, guess, runner)
             else:
                 with one_thread(), runner.progress("Adding"):
                     new = add.add(state, name, model, data, design, strength, self_forecast, guess)

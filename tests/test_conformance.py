@@ -10,6 +10,7 @@ from scipy.special import entr, logsumexp
 import pymc_newhyp as nh
 from tests.known import CASES, ConjugateRegression
 from tests.known.kinds import KINDS, galaxy_mixture, galaxy_rows
+from tests.known.life_cycle import assert_agree
 
 every_kind = pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
 
@@ -32,12 +33,6 @@ def snapshot(model):
         "lengths": {dim: length.get_value() for dim, length in model.dim_lengths.items()},
         "initvals": {rv.name: value for rv, value in model.rvs_to_initial_values.items()},
     }
-
-
-def assert_agree(first, second, *standard_errors):
-    # The ceiling keeps an inflated standard error from excusing a wrong value.
-    assert all(0 <= se <= 0.1 for se in standard_errors)
-    assert first == pytest.approx(second, abs=4 * np.linalg.norm(standard_errors) + 0.02)
 
 
 def assert_scores_and_predicts(ens, kind, rows):

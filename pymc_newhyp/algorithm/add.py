@@ -9,12 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import logsumexp
 
 from pymc_newhyp import hypothesis, inheritance, tilt
-from pymc_newhyp.algorithm import comparable, design, joining, matching, old_rows
+from pymc_newhyp.algorithm import arrival, comparable, design, joining, matching, old_rows
 from pymc_newhyp.algorithm.old_rows import OldRows
-from pymc_newhyp.algorithm.start import check_names, fit_held_rows, ruled_out, skipped_rows
 from pymc_newhyp.algorithm.state import Member, State
 from pymc_newhyp.data.batch import Batch
 from pymc_newhyp.data.guard import is_distinctive
@@ -24,8 +22,7 @@ from pymc_newhyp.inference import posterior
 from pymc_newhyp.inference.fit import Fit
 from pymc_newhyp.inference.posterior import Past, Posterior, Tilt
 from pymc_newhyp.model.reader import Reader
-from pymc_newhyp.parallel import Runner, one_thread
-from pymc_newhyp.weights import extend_log_weights, read_log_guess
+from pymc_newhyp.weights import extend_log_weights
 
 
 def add(
@@ -44,8 +41,8 @@ def add(
             f"`self_forecast` must be None, 'prior' or 'implicit', not {self_forecast!r}."
         )
     plan = None if isinstance(strength, str) and strength == "auto" else tilt.of_strength(strength)
-    log_guess = _read_guess(state, name, guess)
-    state, data = _with_data(state, data)
+    log_guess = arrival.read_guess(state, name, guess)
+    state, data = arrival.with_data(state, data)
     given = None if given_design is None else Batch(given_design, state.table.levels)
     if given and not given.count:
         raise NewhypError("`design` has no rows. Pass some, or leave it out.")
@@ -75,7 +72,7 @@ def _model_newcomer(
     state: State, model: Any, data: Batch | None, given: Batch | None, options: _Options
 ) -> tuple[State, Member]:
     name, plan = options.name, options.plan
-    reader, first = _found_in_table(state, name, _read_model(state, name, model), data)
+    reader, first = _found_in_table(state, name, arrival.read_model(state, name, model), data)
     _check_comparable(state, name, reader)
     if first == 0 and reader.model.held.count >= state.table.count:
         state = matching.with_columns_of(state, reader)
@@ -115,7 +112,7 @@ def _function_newcomer(
     with about(name):
         source, gaps = joining.entering(state, hypothesis.wrapped(function), given, not alone)
         reader, held = Reader.of_function(source), source.reading.model.held
-    _check_function(state, name, reader)
+    arrival.check_function(state, name, reader)
     if alone:
         source = replace(source, first=state.table.count - source.build.placement.skipped)
         prior = _prior(state, reader, Tilt(), (), None, options)[0]
@@ -208,90 +205,6 @@ def _default_plan(
     return tilt.by_default(model, past, own, count, state.settings.tolerance)
 
 
-def replay(state: State, name: str, model: Any, data: Any, guess: Any, runner: Runner) -> State:
-    """The state with a hypothesis that is fitted and weighed as if it had always been there."""
-    rivals = [i for i, member in enumerate(state.members) if member.origin != "added"]
-    _check_replayable(state, [state.members[i] for i in rivals])
-    log_guess = _read_guess(state, name, guess)
-    state, data = _with_data(state, data)
-    if hypothesis.is_function(model):
-        with about(name), one_thread():
-            reader = Reader.of_function(joining.on_table(state, hypothesis.wrapped(model)))
-        _check_function(state, name, reader)
-    else:
-        reader = _read_model(state, name, model)
-        _check_holds_rows_seen(state, name, reader)
-        reader = matching.compared(state, reader, data)
-        state = matching.with_columns_of(state, reader)
-    others = [state.members[i] for i in rivals]
-    scored = max(member.posterior.rows_scored for member in others)
-    skipped = max(state.table.count - scored, skipped_rows([reader], state.table))
-    (fitted,) = fit_held_rows({name: reader}, state, runner, skipped)
-
-    log_priors = np.array([member.log_prior for member in others])
-    evidences = np.array([member.posterior.log_score for member in others])
-    log_prior = state.log_mean_prior
-    if guess is not None:
-        log_prior = logsumexp(log_priors) + log_guess[-1] - logsumexp(log_guess[rivals])
-    # Rows that it drops, and that they were scored on, count for neither side.
-    early = [_early_score(state, member, fitted.rows_scored) for member in others]
-    unmatched = logsumexp(log_priors + early) - logsumexp(log_priors)
-    log_odds = log_prior + fitted.log_score - logsumexp(log_priors + evidences) + unmatched
-    log_weights = np.r_[state.log_weights, logsumexp(state.log_weights[rivals]) + log_odds]
-
-    reason = ruled_out(fitted, "the rows seen")
-    member = Member(name, reader, fitted, "replayed", state.step + 1, np.nan, log_prior, reason)
-    scores = np.full((len(log_weights), 2), np.nan)
-    scores[-1] = fitted.log_score, fitted.log_score_se
-    return state.after("add", [*state.members, member], log_weights, scores)
-
-
-def _early_score(state: State, member: Member, later: int) -> float:
-    """Its log score before its last so many rows."""
-    if member.ruled_out or member.posterior.rows_scored <= later:
-        return 0.0
-    with about(member.name), one_thread():
-        posterior.check_can_skip(member.model, state.table.count - later)
-        early, rng = replace(member.posterior, pending=later), state.settings.rng(0)
-        return posterior.refitted(early, state.settings.tolerance, rng).log_score
-
-
-def _with_data(state: State, given: Any) -> tuple[State, Batch | None]:
-    """The state with the user's own table of the rows seen, and that table in their order."""
-    if given is None:
-        return state, None
-    data, members = state.table.in_order(Batch(given)), list(state.members)
-    state = replace(state, table=state.table.with_data(data))
-    for position, member in enumerate(members):
-        if member.origin != "added" and not member.reader.mismatch:
-            if (reader := matching.compared(state, member.reader, data)).mismatch:
-                raise NewhypError(
-                    f"`data` must be the rows seen, in their order, but it does not agree with "
-                    f"hypothesis {member.name!r}: {reader.mismatch}"
-                )
-            members[position] = replace(member, reader=reader)
-    return replace(state, members=tuple(members)), data
-
-
-def _read_guess(state: State, name: str, guess: Any) -> np.ndarray:
-    check_names([*state.names, name])
-    log_guess = read_log_guess(guess, [*state.names, name], state.log_weights)
-    if log_guess[-1] == -np.inf:
-        raise NewhypError(
-            f"`guess` gives {name!r} zero, which Bayes' rule never lifts. Give it more."
-        )
-    return log_guess
-
-
-def _read_model(state: State, name: str, model: Any) -> Reader:
-    with about(name):
-        reader = hypothesis.read(model)
-    # An outcome that is called as another hypothesis calls it has the same column.
-    known = {n: x for member in state.live for n, x in member.reader.sources.items()}
-    sources = {o.column: known[o.column] for o in reader.model.outcomes if o.column in known}
-    return replace(reader, sources=sources)
-
-
 def _found_in_table(
     state: State, name: str, reader: Reader, data: Batch | None
 ) -> tuple[Reader, int | None]:
@@ -334,48 +247,3 @@ def _check_comparable(state: State, name: str, reader: Reader) -> None:
     if theirs:
         both = {old.name: (old.model, theirs), name: (model, model.held)}
         comparable.common_outcomes(both, state.outcomes)
-
-
-def _check_function(state: State, name: str, reader: Reader) -> None:
-    """Refuse a function that codes or scores the outcomes seen otherwise than the others do."""
-    model, seen = reader.model, state.table.outcomes.rows
-    with about(name):
-        own = model.outcomes_in(model.held, state.outcomes)
-        if where := comparable.difference(own, seen.take(slice(-own.count, None))):
-            raise NewhypError(
-                f"its outcomes are not those that the others were scored on: {where}. Observe the "
-                "same column, and code its labels as they do."
-            )
-    old = max(state.live, key=lambda member: member.posterior.store.count)
-    last = slice(-min(own.count, old.posterior.store.count) or own.count, None)
-    theirs = old.posterior.store.rows.take(last) if old.posterior.store.count else None
-    rows_of = {old.name: (old.model, theirs), name: (model, theirs and model.held.take(last))}
-    comparable.check_measures(rows_of, state.outcomes)
-
-
-def _check_replayable(state: State, rivals: list[Member]) -> None:
-    reasons = {
-        "the ensemble started from `weights=`": state.settings.weights_given,
-        "`forgetting` is on": state.settings.forgetting < 1,
-        "no starting hypothesis is left": all(member.ruled_out for member in rivals),
-    }
-    for reason, holds in reasons.items():
-        if holds:
-            raise NewhypError(
-                "With `replay=True` a newcomer's odds come from a Bayes factor, which is "
-                f"undefined here because {reason}. Add it without `replay`, or "
-                "start a new ensemble."
-            )
-
-
-def _check_holds_rows_seen(state: State, name: str, reader: Reader) -> None:
-    model, table = reader.model, state.table
-    with about(name):
-        held = model.outcomes_in(model.held, state.outcomes)
-        if where := comparable.difference(held, table.outcomes.rows):
-            raise NewhypError(
-                f"with `replay=True` it must hold all the rows seen, in their order, but it has "
-                f"different outcomes: {where}. {comparable.ONE_SCALE}"
-            )
-    rows_of = {m.name: (m.model, m.posterior.store.rows) for m in state.complete}
-    comparable.check_measures({name: (model, model.held)} | rows_of, state.outcomes)

@@ -200,6 +200,27 @@ def test_censoring_is_the_same_however_it_is_written():
         ens.add("uncensored", flat)
 
 
+@pytest.mark.parametrize("write", [by_potential, by_bounds, by_limit])
+def test_a_censored_row_has_no_jacobian(write):
+    rows = CENSORED.assign(y=np.exp(CENSORED.y))
+    ens = streamed({"m": lambda rows: write(rows.assign(y=np.log(rows.y)))}, rows)
+    on_logs = streamed({"m": write}, CENSORED)["m"].log_score
+    assert ens["m"].log_score == pytest.approx(
+        on_logs - CENSORED.y[~CENSORED.stopped].sum(), abs=0.05
+    )
+
+
+def test_a_prior_that_reads_new_entries_is_fitted_afresh():
+    def build(rows):
+        with pm.Model() as model:
+            shocks = pm.Normal("shocks", shape=len(rows))
+            pm.Normal("y", pm.Normal("a", shocks.sum(), 0.5), NOISE, observed=rows.y)
+        return model
+
+    expected = normal_evidence(ROWS.y[:12], spread=np.sqrt(12.25))
+    assert streamed({"m": build}, ROWS[:12], 4)["m"].log_score == pytest.approx(expected, abs=0.1)
+
+
 def test_a_modelled_input_is_not_scored():
     def with_error(rows):
         with pm.Model() as model:

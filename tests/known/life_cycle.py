@@ -38,7 +38,7 @@ def live_through(example, path):
     errors = old.log_score_se, at_start.log_score_se, new.log_score_se
     assert_agree(new.log_score, old.log_score - at_start.log_score, *errors)
 
-    fresh = timed("fresh fit", evidence_of, ens.remove("new"), table[:stop], example.outcome)
+    fresh = evidence_of(ens.remove("new"), table[:stop], example.outcome)
     assert_agree(old.log_score, fresh.value, old.log_score_se, fresh.se)
 
     inputs = future.drop(columns=example.outcome)
@@ -52,7 +52,7 @@ def live_through(example, path):
 
     ens.save(path)
     loaded = timed("load", nh.Ensemble.load, path, {"old": example.build}, progressbar=False)
-    timed("update", ens.update, future[:1])
+    ens.update(future[:1])
     assert abs(loaded.update(future[:1])["old"].log_score - ens["old"].log_score) < 1e-6
     return seconds
 

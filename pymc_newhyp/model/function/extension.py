@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pymc_newhyp.model.backend.graphs import reads
 from pymc_newhyp.model.function.arrays import Role
 from pymc_newhyp.model.function.builds import Alignment
 from pymc_newhyp.model.interface import Model
@@ -24,6 +25,7 @@ class Extension:
         if any(key[0] in sources and alignment.has_moved(key) for key in keys):
             raise CannotContinue("its prior has changed")
         self.steps: list[tuple[int | None, tuple[np.ndarray, ...], Sequel | None]] = []
+        grown: set[object] = set()
         for position, parameter in enumerate(new.prior.parameters):
             source = sources.pop(parameter.name, None)
             source = None if parameter.kind == "formula" else source
@@ -31,6 +33,9 @@ class Extension:
             index, grows = alignment.index(shape, parameter.shape), shape != parameter.shape
             if index is None or ((grows or source is None) and parameter.cuts_support):
                 raise CannotContinue(f"{parameter.name!r} is not the same with more entries")
+            if source is not None and not grows and reads([parameter.distribution]) & grown:
+                raise CannotContinue(f"the prior of {parameter.name!r} reads new entries")
+            grown |= {parameter.value} if grows else set()
             parents = new.prior.values[:position]
             sequel = Sequel(parameter.name, parameter.distribution, parents, parameter.shape)
             self.steps.append((source, index, sequel if grows or source is None else None))

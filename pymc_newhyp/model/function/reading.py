@@ -83,16 +83,17 @@ class Reading:
 
     def holding(self, rows: Rows) -> pm.Model:
         """Its PyMC model with these rows, whose outcomes it observes on its own scale."""
-        model, outcomes = self.pymc_model, self.model.outcomes
+        model = self.pymc_model
         swaps = {
             x: pytensor.shared(rows.columns[x.name].astype(x.dtype), name=x.name)
             for x in model.data_vars
             if x.name in rows.columns and x.name not in self.model.scales
         }
         swaps |= {x: x for x in model.data_vars if x.name in self.model.scales}
+        placement = self.build.placement
         observed = {
-            o.name: pt.constant(self.model.scales[o.column].forward(rows.columns[o.column]))
-            for o in outcomes
+            placement.observers(name)[0]: pt.constant(scale.forward(rows.columns[name]))
+            for name, scale in placement.scales.items()
         }
         model = swapped(model, swaps, observed)
         resized = {rv: change_dist_size(rv, (rows.count,)) for rv in model.observed_RVs}

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -17,8 +18,9 @@ from pymc_newhyp.data.rows import Rows
 from pymc_newhyp.data.table import Table, as_stored
 from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.model.function import lags
+from pymc_newhyp.model.function.arrays import Key, Role
 from pymc_newhyp.model.function.builds import Alignment, Build, are_equal
-from pymc_newhyp.model.function.calls import Function
+from pymc_newhyp.model.function.calls import Call, Function
 from pymc_newhyp.model.function.reading import Reading, as_frozen
 from pymc_newhyp.model.function.recipe import Recipe
 
@@ -125,9 +127,7 @@ class Source:
         if lost:
             whole = self.recipe.entry.call
             fewer = self.recipe.call(whole.frame.drop(columns=lost))
-            if fewer.arrays.keys() != whole.arrays.keys() or not all(
-                are_equal(x.value, fewer.arrays[key].value) for key, x in whole.arrays.items()
-            ):
+            if _differ(whole, fewer, {*whole.arrays, *fewer.arrays}):
                 raise MissingColumn(
                     f"its function uses one of {lost}, which the rows lack. Add it."
                 )
@@ -210,30 +210,35 @@ class Source:
 
     def _with_stand_ins(self, batch: Batch) -> Batch:
         """With outcomes like those seen, and not censored."""
-        build, model, rng = self.build, self.reading.model, np.random.default_rng(0)
-        seen = build.call.frame.iloc[build.placement.skipped :]
-        censored = np.isin(np.arange(build.count), build.placement.masked)
-        for column in self.recipe.outcomes if build.made else ():
-            censored |= not model.columns[column].whole and model.is_mass(column, model.held)
-        plain = seen if censored.all() else seen[~censored]
-        rows = batch.take(slice(None))
-        for name, column in plain.items():
+        rows, rng = batch.take(slice(None)), np.random.default_rng(0)
+        for name, column in self._uncensored.items():
             values = column.to_numpy()
-            if name in self.recipe.outcomes:
-                fractional = values.dtype.kind == "f" and np.any(values % 1)
-                # Distinct, so that they can be told apart; or so small that any trials allow them.
-                rows[name] = (
-                    np.quantile(values, 0.25) + rng.random(batch.count) * np.ptp(values) / 10
-                    if fractional
-                    else np.full(batch.count, column.sort_values().iloc[0])
-                )
-            elif (
-                censored.any()
-                and column.nunique() == 1
-                and not seen[name][censored].isin(column).any()
-            ):
-                rows[name] = np.full(batch.count, values[0])
+            if name in self.recipe.outcomes and values.dtype.kind == "f" and np.any(values % 1):
+                # Distinct, so that they can be told apart.
+                low, high = np.quantile(values, [0.25, 0.75])
+                rows[name] = low + rng.random(batch.count) * (high - low)
+            else:
+                # The least, which any number of trials allows.
+                rows[name] = np.full(batch.count, column.sort_values().iloc[0])
         return Batch(rows)
+
+    @cached_property
+    def _uncensored(self) -> pd.DataFrame:
+        """The outcomes of the rows that are not censored, and any column that marks those."""
+        build, model, outcomes = self.build, self.reading.model, self.recipe.outcomes
+        call, seen = build.call, build.call.frame.iloc[build.placement.skipped :]
+        censored = np.isin(np.arange(build.count), build.placement.masked)
+        for column in outcomes if build.arrays(Role.BOUND) and build.made else ():
+            censored |= not model.columns[column].whole and model.is_mass(column, model.held)
+        if censored.all() or not censored.any():
+            return seen[list(outcomes)]
+        plain, marks = seen[~censored], []
+        for name in (name for name in seen if name not in outcomes and plain[name].nunique() == 1):
+            with suppress(NewhypError):
+                other = self.recipe.call(call.frame.assign(**{name: plain[name].iloc[0]}))
+                keys = [key for key in build.made if key not in build.lags]
+                marks += [name] * _differ(call, other, keys)
+        return plain[[*outcomes, *marks]]
 
     def raw(self, batch: Batch) -> Rows:
         """The batch's columns as the table would keep them, if the function can take them."""
@@ -251,6 +256,15 @@ def as_batch(raw: Rows) -> Batch:
 
 def starts_with(rows: Rows, first: Rows) -> bool:
     return all(are_equal(x, rows.columns[name][: first.count]) for name, x in first.columns.items())
+
+
+def _differ(first: Call, second: Call, keys: Iterable[Key]) -> bool:
+    """In what they observe, or in one of these arrays."""
+    ours, theirs = first.arrays, second.arrays
+    return any(
+        key not in ours or key not in theirs or not are_equal(ours[key].value, theirs[key].value)
+        for key in keys
+    ) or [x.shape for x in first.observed.values()] != [x.shape for x in second.observed.values()]
 
 
 def _anchored(old: Build, new: Build) -> Build:

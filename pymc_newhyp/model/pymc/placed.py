@@ -16,9 +16,10 @@ from pytensor.tensor.math import Sum
 from pymc_newhyp.data.columns import ColumnType
 from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.model.backend.graphs import held_values, op_of, reads, rebuild
-from pymc_newhyp.model.layout import Outcome, Placement
+from pymc_newhyp.model.layout import Outcome, Placement, Scale
 from pymc_newhyp.model.pymc import containers, series
 from pymc_newhyp.model.pymc.parameters import read_parameters, static_shape
+from pymc_newhyp.model.pymc.point_masses import at_mass
 from pymc_newhyp.model.pymc.potentials import LIKELIHOOD, PRIOR, split_potentials
 from pymc_newhyp.model.pymc.structure import (
     Structure,
@@ -85,12 +86,8 @@ class PlacedStructure(Structure):
         for rv in observed:
             (own,) = rebuild([rv], {x: v for x, v in opened.items() if x is not rv})
             self.open_distributions.append(series.one_step_ahead(own))
-            total = self._with_terms(total, rv, opened)
+            total = self._with_jacobian(self._with_terms(total, rv, opened), rv, values[rv])
         total = self._with_potentials(total, by_row + baked, opened)
-        seen = ~np.isin(np.arange(count), placement.masked)
-        for outcome in (o for o in self.outcomes if not o.discrete):
-            scale = self.scales[outcome.column]
-            total += scale.log_slope(self.inputs[outcome.column], pt.log) * seen
         self.open_terms = total
         closed = {self.lags[key]: frozen.get(x, x) for key, x in lagged.items()}
         self.log_likelihood, *self.distributions = rebuild(
@@ -152,6 +149,19 @@ class PlacedStructure(Structure):
         if np.array_equal(rows, np.arange(self.held.count)):
             return total + terms
         return total[rows.ravel()].inc(terms.ravel())
+
+    def _with_jacobian(self, total: Variable, rv: Variable, value: Variable) -> Variable:
+        """A probability needs none, so neither does a censored row."""
+        if "float" not in rv.dtype or set(self.scales.values()) == {Scale()}:
+            return total
+        cells, count = self.placement.cells[rv.name], self.held.count
+        slopes = [
+            self.scales[n].log_slope(x, pt.log) + pt.zeros(count) for n, x in self.inputs.items()
+        ]
+        masses = at_mass(self.open_distributions[-1], value)
+        return total[cells.ravel() % count].inc(
+            pt.switch(masses, 0, pt.concatenate(slopes)[cells]).ravel()
+        )
 
     def _with_potentials(
         self, total: Variable, potentials: list[Variable], values: Mapping[Variable, Variable]

@@ -62,9 +62,9 @@ def outcome_log_density(distribution: Variable, value: Variable) -> Variable:
     if not adds_density_to_mass(distribution):
         return log_density(distribution, value)
     _, weights, *components = distribution.owner.inputs
-    at_any = _at_mass(distribution, value)
+    at_any = at_mass(distribution, value)
     terms = [
-        pt.switch(at_any & ~_at_mass(part, value), -np.inf, outcome_log_density(part, value))
+        pt.switch(at_any & ~at_mass(part, value), -np.inf, outcome_log_density(part, value))
         for part in components
     ]
     return pt.logsumexp(pt.log(weights) + pt.stack(pt.broadcast_arrays(*terms), axis=-1), axis=-1)
@@ -75,10 +75,11 @@ def adds_density_to_mass(distribution: Variable) -> bool:
     return listed and has_point_masses(distribution)
 
 
-def _at_mass(distribution: Variable, value: Variable) -> Variable:
+def at_mass(distribution: Variable, value: Variable) -> Variable:
+    """Whether each value is at a point mass that the distribution's form shows."""
     op, inputs = op_of(distribution), distribution.owner.inputs
     if isinstance(op, pm.Mixture) or is_hurdle(op):
-        return reduce(pt.or_, [_at_mass(part, value) for part in inputs[2:]])
+        return reduce(pt.or_, [at_mass(part, value) for part in inputs[2:]])
     points = {DiracDeltaRV: inputs[-1:], CensoredRV: inputs[-2:]}.get(type(op), [])
     return reduce(pt.or_, [pt.eq(value, point) for point in points], pt.neq(value, value))
 

@@ -40,7 +40,7 @@ from pymc_newhyp.model.pymc.parameters import (
     read_parameters,
     static_shape,
 )
-from pymc_newhyp.model.pymc.point_masses import outcome_log_density
+from pymc_newhyp.model.pymc.point_masses import at_mass, outcome_log_density
 from pymc_newhyp.model.pymc.potentials import LIKELIHOOD, PRIOR, split_potentials
 
 
@@ -191,7 +191,8 @@ class Structure:
         for rv, values in outcomes.items():
             source = containers.plain_container(model.rvs_to_values[rv])
             name, discrete = (source if source in per_row else rv).name, "float" not in rv.dtype
-            self.outcomes.append(Outcome(rv.name, name, discrete))
+            rescaled = self.scales.get(name, Scale()) != Scale()
+            self.outcomes.append(Outcome(name if rescaled else rv.name, name, discrete))
             arrays.setdefault(name, np.atleast_1d(values))
             self.columns[name] = ColumnType(
                 arrays[name].shape[1:], "int64" if discrete else "float64", whole=discrete
@@ -220,7 +221,8 @@ class Structure:
             distribution, term = density_term(resized, rv, values)
             column = self.outcomes[len(terms)].column
             if (scale := self.scales.get(column, Scale())) != Scale() and "float" in rv.dtype:
-                term += scale.log_slope(self.inputs[column], pt.log)
+                jacobian = scale.log_slope(self.inputs[column], pt.log)
+                term += pt.switch(at_mass(distribution, values[rv]), 0, jacobian)
             terms.append(term)
             self.distributions.append(distribution)
         for parameter in self.parameters:
