@@ -17,6 +17,7 @@ ONE_SCALE = (
     "To compare a model of log(y) with one of y, give it as a function of the rows, or observe y "
     "in both, with pm.LogNormal or with a pm.CustomDist that applies the transform."
 )
+SAME_CODES = "Code labels alike in all; in Bambi, `answer[yes] ~ x` chooses the one that is 1."
 
 
 def difference(first: Rows, second: Rows) -> str:
@@ -40,9 +41,10 @@ def common_outcomes(rows_of: Mapping[str, tuple[Model, Rows]], outcomes: Sequenc
     (first, reference), *others = found.items()
     for name, values in others:
         if where := difference(values, reference):
+            fix = SAME_CODES if all(outcome.discrete for outcome in outcomes) else ONE_SCALE
             raise NewhypError(
                 f"Hypotheses {name!r} and {first!r} have different outcomes: {where}. All must "
-                f"have the same outcomes, in the same order. {ONE_SCALE}"
+                f"have the same outcomes, in the same order. {fix}"
             )
     check_measures(rows_of, outcomes)
     return reference

@@ -35,6 +35,7 @@ def advanced(
     source: Source, fitted: Posterior, table: Table, tolerance: float, rng: np.random.Generator
 ) -> tuple[Source, Posterior]:
     """For an update: built on all of `table`, with its new rows pending."""
+    source.check_dates(table.labels(source.table.count, table.count), False)
     if rows := source.appended(table):
         return replace(source, table=table, latest=None), fitted.awaiting(rows)
     step = Rebuilding(source, source.at(table), fitted)
@@ -244,9 +245,9 @@ class Rebuilding:
             points = extension(points, rng) if extension else points
             if not isinstance(model, PlacedModel):
                 return model.predict(points, self.new_rows, rng)
-            return {
-                n: x[:, first:] for n, x in model.paths(points, first, self.lagger, rng).items()
-            }
+            paths = model.paths(points, first, self.lagger, rng)
+            lags.check_paths(self.new.build, paths, self.lagger, self.old.like_mine)
+            return {name: x[:, first:] for name, x in paths.items()}
 
         fitted = self.fitted if extension else self.at_old_rows(tolerance, rng)
         width = self.rows.count if isinstance(model, PlacedModel) else self.added

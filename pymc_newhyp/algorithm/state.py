@@ -117,9 +117,11 @@ class Member:
         """Whether it is a function whose rows are not independent."""
         return isinstance(self.model, PlacedModel)
 
-    def looking_ahead(self, batch: Batch, observed: bool) -> Rebuilding:
+    def looking_ahead(self, batch: Batch, observed: bool, dated: bool = True) -> Rebuilding:
+        """The rows of a tilt's design are not `dated`: any may stand for the next ones."""
         assert self.reader.function
         with about(self.name):
+            self.reader.function.check_dates(batch.index if dated else None, True)
             return looking_ahead(self.reader.function, self.posterior, batch, observed)
 
     def forecaster(self, rows: Rows | Batch, settings: Settings) -> Forecaster:
@@ -127,7 +129,8 @@ class Member:
         if not self.reader.function:
             own = self.inputs(rows) if isinstance(rows, Batch) else rows
             return Forecaster(self.name, self.posterior, own)
-        step = self.looking_ahead(rows if isinstance(rows, Batch) else as_batch(rows), False)
+        batch = rows if isinstance(rows, Batch) else as_batch(rows)
+        step = self.looking_ahead(batch, False, batch is rows)
         with about(self.name), one_thread():
             rng = settings.rng(self.posterior.count, Stream.REFIT)
             return step.forecaster(self.name, settings.tolerance, rng)

@@ -41,6 +41,29 @@ def read_batch(
     return rows, comparable.common_outcomes(rows_of, state.outcomes)
 
 
+def _without_impossible_logs(state: State, batch: Batch) -> State:
+    """A model of an outcome's log cannot be built on a zero, and gives it no probability."""
+    reasons = {}
+    for member in state.live:
+        source = member.reader.function
+        if reason := source and source.recipe.impossible(batch.as_frame(source.recipe.outcomes)):
+            reasons[member.name] = f"I{reason[1:]}"
+    if len(reasons) == len(state.live):
+        name, reason = next(iter(reasons.items()))
+        raise _impossible(name, reason)
+    members = (
+        replace(m, ruled_out=reasons[m.name]) if m.name in reasons else m for m in state.members
+    )
+    return replace(state, members=tuple(members)) if reasons else state
+
+
+def _impossible(name: str, reason: str) -> ImpossibleData:
+    return ImpossibleData(
+        f"The batch is impossible under every hypothesis: {name!r}, for one. {reason} Check the "
+        "outcomes, or `add` a model that allows them."
+    )
+
+
 def _advanced_functions(state: State, batch: Batch) -> dict[str, Member]:
     """Each function, built anew, with the batch's rows pending."""
     advanced, grown = {}, cache(partial(state.table.followed_by, batch))
@@ -97,6 +120,7 @@ def update(state: State, batch: Batch, allow_repeat: bool, runner: Runner) -> St
     """The state after a batch: each weight times its hypothesis's predictive density of it."""
     if not batch.count:
         return state
+    state = _without_impossible_logs(state, batch)
     functions = _advanced_functions(state, batch)
     built = {name: (m.model, m.posterior.pending_rows) for name, m in functions.items()}
     rows, outcomes = read_batch(state, batch, built)
@@ -120,10 +144,7 @@ def update(state: State, batch: Batch, allow_repeat: bool, runner: Runner) -> St
     scores, earned = results[:, :2], results[:, 2]
     if all(member.ruled_out for member in members):
         first = learnt[state.live[0].name].member
-        raise ImpossibleData(
-            f"The batch is impossible under every hypothesis: {first.name!r}, for one. "
-            f"{first.ruled_out} Check the outcomes, or `add` a model that allows them."
-        )
+        raise _impossible(first.name, first.ruled_out)
     possible = np.array([not member.ruled_out for member in members])
     kept = state.settings.forgetting**outcomes.count
     log_weights = np.full(len(members), -np.inf)

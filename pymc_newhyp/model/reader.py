@@ -91,7 +91,7 @@ class Reader:
     def levels(self) -> Mapping[str, list[Any]]:
         """The text labels of each coded outcome."""
         if self.function:
-            levels = self.function.reading.build.placement.levels
+            levels = self.function.build.placement.levels
             return {o.name: levels[o.column] for o in self.model.outcomes if o.column in levels}
         return self.formula.levels if self.formula else {}
 

@@ -1,8 +1,12 @@
 """A function's scores and forecasts are those of its model of all the rows."""
 
+from functools import partial
 from itertools import pairwise
 
+import bambi as bmb
 import numpy as np
+import pandas as pd
+import pymc as pm
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -10,7 +14,7 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import pymc_newhyp as nh
-from tests.known.normal_functions import NORMALS, RECENTRED, inputs, of_terms, ones
+from tests.known.normal_functions import NORMALS, RECENTRED, Normal, inputs, observe, of_terms, ones
 from tests.lines import start
 
 every_function = pytest.mark.parametrize("name", NORMALS)
@@ -163,3 +167,44 @@ def test_a_long_table_is_not_built_on_again():
         fresh = nh.log_evidence(function(rows), random_seed=1).value
         assert ens[name].log_score == pytest.approx(fresh, abs=0.05)
     assert ens["plain"].idata["observed_data"].sizes["row"] == len(rows)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    ["scale(x) * scale(z)", "poly(x, 2)", "hsgp(z, m=4, c=3)", "center(x) + I(center(x) ** 2)"],
+)
+def test_a_formula_forecasts_with_the_transforms_of_the_rows_seen(formula):
+    rows = NORMALS["standardised"].rows(26)
+    function, model = (
+        start({"m": x}, data=rows[:20]).score(rows[20:])
+        for x in (partial(bmb.Model, f"y ~ {formula}"), bmb.Model(f"y ~ {formula}", rows[:20]))
+    )
+    np.testing.assert_allclose(function, model, atol=0.1)
+
+
+def test_a_centred_square_forecasts_with_the_centre_of_the_rows_seen():
+    def build(rows):
+        x = (rows.x - rows.x.mean()).to_numpy()
+        with pm.Model() as model:
+            observe(pm.Normal("a") * x + pm.Normal("b") * x**2, rows)
+        return model
+
+    rows = NORMALS["line"].rows()
+    x = rows.x - rows.x[:SEEN].mean()
+    expected = Normal(build, lambda rows: of_terms(x, x**2)).forecast(rows, SEEN)
+    assert_has_moments(paths(start({"m": build}, data=rows[:SEEN]), rows[SEEN:]), *expected)
+
+
+def test_a_new_group_that_changes_the_prior_is_forecast_by_a_new_fit():
+    def build(rows):
+        codes, sites = pd.factorize(rows.site)
+        with pm.Model(coords={"site": sites}) as model:
+            observe(pm.ZeroSumNormal("level", dims="site")[codes], rows)
+        return model
+
+    def covariance(rows):
+        return of_terms(pd.get_dummies(rows.site)) - 1 / rows.site.nunique()
+
+    rows = Normal(build, covariance).rows()
+    draws = paths(start({"m": build}, data=rows[:SEEN]), rows[SEEN:])
+    assert_has_moments(draws, *Normal(build, covariance).forecast(rows, SEEN))

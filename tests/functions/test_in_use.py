@@ -140,7 +140,7 @@ def test_asking_changes_nothing_and_neither_does_an_executor():
     rows = NORMALS["by_site"].rows()
     models = {"sites": by_site, "lagged": NORMALS["lagged"].build, "flat": flat}
     asked = start(models, data=rows[:15])
-    asked.predict(rows[20:]), asked.score(rows[20:23]), asked.surprise(rows[15:20])
+    asked.predict(rows[15:]), asked.score(rows[15:18]), asked.surprise(rows[15:20])
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         other = start(models, data=rows[:15], executor=pool).update(rows[15:])
     pd.testing.assert_frame_equal(asked.update(rows[15:]).history, other.history)

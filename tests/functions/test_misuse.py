@@ -159,3 +159,16 @@ def test_loading_needs_the_same_function(tmp_path):
     for other in (with_x(lambda rows: 2 * rows.x), flat, line(ROWS)):
         with pytest.raises(nh.NewhypError, match="first given"):
             nh.Ensemble.load(tmp_path / "saved.nc", {"m": other})
+
+
+@pytest.mark.parametrize(
+    "series", [NORMALS["drifting"].build, with_x(lambda rows: np.arange(len(rows)))]
+)
+def test_a_series_takes_only_the_next_dates(series):
+    ens = start({"m": series}, data=ROWS[10:20])
+    for rows in (ROWS[10:12], ROWS[25:26]):
+        with pytest.raises(nh.NewhypError, match="dates do not go on"):
+            ens.predict(rows)
+    with refused(ens, "dates do not go on"):
+        ens.update(ROWS[:10])
+    assert start({"m": line}, data=ROWS[10:20]).update(ROWS[:10])["m"].rows_scored == 20

@@ -303,3 +303,71 @@ def test_a_function_and_a_model_with_containers_agree():
     ens = streamed({"function": line, "model": model}, ROWS)
     expected = stats.multivariate_normal(cov=of_terms(ones(ROWS), ROWS.x)).logpdf(ROWS.y)
     np.testing.assert_allclose(ens.summary()["log_score"], expected, atol=0.05)
+
+
+def test_a_zero_rules_out_a_model_of_the_log():
+    models = {"y": flat, "log": lambda rows: flat(rows.assign(y=np.log(rows.y)))}
+    rows = POSITIVE.assign(y=POSITIVE.y.mask(np.arange(40) == 30, 0))
+    ens = streamed(models, rows)
+    assert ens.weights["log"] == 0 and "log of 'y', which is 0" in ens.summary().loc["log", "note"]
+    with pytest.raises(nh.NewhypError, match="above zero"):
+        start(models, data=rows, outcome="y")
+
+
+def test_trials_that_are_summed_from_the_counts_are_an_input():
+    def build(rows):
+        with pm.Model() as model:
+            pm.Binomial("y", rows.y + rows.misses, pm.Beta("p", 1, 1), observed=rows.y)
+        return model
+
+    rows = pd.DataFrame(np.random.default_rng(0).poisson([4, 8], (40, 2)), columns=["y", "misses"])
+    ens, (hits, misses) = streamed({"m": build}, rows), rows.sum()
+    choices = np.log(special.comb(rows.y + rows.misses, rows.y)).sum()
+    assert ens["m"].log_score == pytest.approx(
+        choices + special.betaln(hits + 1, misses + 1), abs=0.05
+    )
+    drawn = paths(ens, pd.DataFrame({"y": [300], "misses": [0]}))
+    assert drawn.mean() == pytest.approx(300 * hits / (hits + misses), rel=0.02)
+    with pytest.raises(nh.NewhypError, match="number of trials"):
+        ens.predict(rows[["misses"]])
+
+
+def test_a_cap_on_a_lag_that_only_the_forecast_reaches_is_not_ignored():
+    rows = inputs(20).assign(y=np.linspace(0, 9, 20))
+
+    def capped(rows):
+        return with_lag(rows, lambda y: 2 * np.minimum(y.shift(), 10))
+
+    with pytest.raises(nh.NewhypError, match="cannot be carried along a path"):
+        start({"m": capped}, data=rows).predict(inputs(32)[20:])
+
+
+def test_a_panel_may_be_sorted_by_unit():
+    def build(rows):
+        rows = rows.sort_values("unit", kind="stable")
+        return with_lag(rows, lambda y: y.groupby(rows.unit).shift(fill_value=0))
+
+    rows = ROWS.assign(unit=np.arange(40) % 4).reset_index(drop=True)
+    shocks = (rows.y - 0.5 * rows.y.shift(4, fill_value=0)).to_numpy()
+    expected = np.diff([normal_evidence(shocks[:stop]) for stop in range(32, 41)])
+    np.testing.assert_allclose(
+        start({"m": build}, data=rows[:32]).score(rows[32:]), expected, atol=0.1
+    )
+
+
+def test_codes_of_a_text_outcome_must_keep_their_meaning():
+    def build(rows, sort):
+        with pm.Model() as model:
+            shares = pm.Dirichlet("shares", np.ones(3))
+            pm.Categorical("way", shares, observed=pd.factorize(rows.way, sort=sort)[0])
+        return model
+
+    rows = pd.DataFrame({"way": ["car", "train"] * 10 + ["bus"] * 20})
+    ens = streamed({"m": lambda rows: build(rows, False)}, rows)
+    assert ens.predict(rows[:1]).posterior_predictive["way"].attrs["levels"] == [
+        "car",
+        "train",
+        "bus",
+    ]
+    with pytest.raises(nh.NewhypError, match="fixed list of all its levels"):
+        streamed({"m": lambda rows: build(rows, True)}, rows)

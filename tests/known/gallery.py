@@ -547,7 +547,7 @@ def trend_and_season(rows):
     days = (rows.index - rows.index.min()).days.to_numpy()
     t = days / days.max()
     y = rows["passengers"] / rows["passengers"].max()
-    angle = 2 * np.pi * rows.index.dayofyear.to_numpy() / 365.25
+    angle = 2 * np.pi * rows.index.day_of_year.to_numpy() / 365.25
     fourier = np.column_stack([f(k * angle) for k in (1, 2) for f in (np.sin, np.cos)])
 
     with pm.Model(coords={"month": rows.index, "wave": ["s1", "c1", "s2", "c2"]}) as model:

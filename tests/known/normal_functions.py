@@ -88,8 +88,7 @@ def centred_in_the_graph(rows):
 
 def edited_and_sorted(rows):
     rows["x"] -= 3
-    rows.sort_values("z", inplace=True)
-    return line(rows)
+    return line(rows.sort_values("z"))
 
 
 def by_site(rows):

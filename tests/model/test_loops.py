@@ -48,8 +48,20 @@ def smoothing(rows):
     return model
 
 
+def stationary(rows):
+    from pymc_extras.statespace import BayesianSARIMAX
+
+    space = BayesianSARIMAX(order=(2, 0, 0), verbose=False)
+    with pm.Model(coords=space.coords) as model:
+        pm.Uniform("ar_params", -0.45, 0.45, shape=2), pm.HalfNormal("sigma_state")
+        space.build_statespace_graph(rows[["y"]])
+    return model
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("build", [two_taps_and_two_outputs, garch, kalman_filter, smoothing])
+@pytest.mark.parametrize(
+    "build", [two_taps_and_two_outputs, garch, kalman_filter, smoothing, stationary]
+)
 def test_density_and_gradient(build):
     ours = start({"m": build}, data=ROWS, tolerance=1)._state.members[0].model
     target, model = Target(ours, [Block(ours.held)]), build(ROWS)

@@ -17,6 +17,7 @@ from pymc.distributions.censored import CensoredRV
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.distribution import SymbolicRandomVariable
 from pytensor.compile import SharedVariable
+from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import ViewOp
 from pytensor.graph import Constant, Variable
 from pytensor.raise_op import CheckAndRaise
@@ -30,12 +31,13 @@ from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 
 from pymc_newhyp.model.backend.graphs import held_values, is_foreign, op_of, reads, rebuild
 from pymc_newhyp.model.backend.program import evaluate
-from pymc_newhyp.model.pymc.series import FILTERS, SERIES
+from pymc_newhyp.model.pymc.series import FILTERS
 
 type Key = tuple[str, int]
 
 # Whether these are there can depend on the values and shapes alone.
 TRANSPARENT = scalar.Cast | scalar.Identity | DimShuffle | SpecifyShape | ViewOp | CheckAndRaise
+COUNTS = pm.Binomial, pm.BetaBinomial, pm.Multinomial, pm.DirichletMultinomial
 RANDOM = RandomVariable | SymbolicRandomVariable
 
 
@@ -44,6 +46,7 @@ class Role(Enum):
 
     PRIOR = "a free variable, or an observed input"
     LIKELIHOOD = "an observed variable"
+    TRIALS = "the number of trials of one, which counts as an input"
     BOUND = "the censoring of one"
     POTENTIAL = "a Potential"
     SHOWN = "a Deterministic"
@@ -76,7 +79,8 @@ class Arrays(dict[Key, Array]):
 
     def __init__(self, model: pm.Model) -> None:
         self.opaque, self._seen = False, set[Variable](model.basic_RVs)
-        self._bounds: list[tuple[Variable, Key]] = []
+        self._later: list[tuple[Variable, Key, Role]] = []
+        self._lengths = set(model.dim_lengths.values())
         self._reduces = any(
             isinstance(op_of(x), CAReduce) for x in reads([*model.basic_RVs, *model.potentials])
         )
@@ -84,8 +88,8 @@ class Arrays(dict[Key, Array]):
             for root in roots:
                 self._seen.remove(root)
                 self._descend(root, (root.name, 0), role)
-        for bound, key in self._bounds:
-            self._descend(bound, key, Role.BOUND)
+        for root, key, role in self._later:
+            self._descend(root, key, role)
         for role, roots in ((Role.POTENTIAL, model.potentials), (Role.SHOWN, model.deterministics)):
             for root in roots:
                 self._descend(root, (root.name, 0), role)
@@ -97,7 +101,7 @@ class Arrays(dict[Key, Array]):
             if variable in self._seen or not hasattr(variable.type, "dtype"):
                 continue
             self._seen.add(variable)
-            sizing = sizing and "float" not in variable.dtype
+            sizing = (sizing or variable in self._lengths) and "float" not in variable.dtype
             held = isinstance(variable, Constant | SharedVariable)
             if held or (self._reduces and _is_statistic(variable)):
                 self[key] = Array(variable, value_of(variable), role, sizing, sealed)
@@ -115,18 +119,23 @@ class Arrays(dict[Key, Array]):
         if isinstance(op, TRANSPARENT | Shape | Shape_i):
             return
         own = type(op).__name__
-        self.opaque |= own == "DifferentialEquation" or (is_foreign(op) and own not in FILTERS)
-        name = own if isinstance(op, RANDOM | Scan) else str(op)
-        size = _size_of(node)
-        takes_values = isinstance(op, scalar.ScalarOp | CAReduce | Join | RANDOM)
-        inner = _inner_graphs(variable)
+        opaque = own == "DifferentialEquation" or (is_foreign(op) and own not in FILTERS)
+        self.opaque |= opaque
+        name = own if opaque or isinstance(op, OpFromGraph | RandomVariable | Scan) else str(op)
+        size, inner = _size_of(node), _inner_graphs(variable)
+        takes_values = isinstance(op, scalar.ScalarOp | CAReduce | Join | RandomVariable)
+        special = {}
+        if role is Role.LIKELIHOOD and isinstance(op, CensoredRV):
+            special = dict.fromkeys(node.inputs[-2:], Role.BOUND)
+        elif role is Role.LIKELIHOOD and isinstance(op, COUNTS):
+            special = {op.dist_params(node)[0]: Role.TRIALS}
         for position, x in enumerate([*node.inputs, *inner]):
             below = key[0], hash((key[1], name, position))
-            if isinstance(op, CensoredRV) and position >= 1 and role is Role.LIKELIHOOD:
-                self._bounds.append((x, below))
+            if x in special:
+                self._later.append((x, below, special[x]))
             # An observed variable's own size follows its values.
             elif x is not size or role is Role.PRIOR:
-                sizing = x is size or not takes_values or isinstance(op, SERIES)
+                sizing = x is size or not takes_values
                 yield x, below, sizing and "int" in getattr(x, "dtype", ""), x in inner
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.model.function.arrays import Key, Role
 from pymc_newhyp.model.function.calls import Call
 from pymc_newhyp.model.function.tracing import fitted_line
@@ -20,13 +22,15 @@ from pymc_newhyp.model.layout import Placement
 class Build:
     """A call, with the `changed` values that some of its arrays are to have.
 
-    `made` are the arrays that the function makes from outcomes, row by row.
+    `made` are the arrays that the function makes from outcomes, row by row. It `looks_back` if
+    those are of earlier rows in the table's order, and not only in its own.
     """
 
     call: Call
     placement: Placement
     changed: Mapping[Key, np.ndarray] = field(default_factory=dict)
     made: frozenset[Key] = frozenset()
+    looks_back: bool = True
 
     @cached_property
     def values(self) -> dict[Key, np.ndarray]:
@@ -157,10 +161,16 @@ class Alignment:
             return None
         if old.shape == new.shape and columns is None:
             return old
-        axis = int(np.argmax(np.subtract(new.shape, old.shape)))
-        if np.count_nonzero(np.subtract(new.shape, old.shape)) > 1:
+        growth = np.subtract(new.shape, old.shape)
+        axis = int(np.argmax(np.multiply(growth > 0, new.shape)))
+        # Columns that are new stay as they are.
+        index = [self.places(*lengths) for lengths in zip(old.shape, new.shape, strict=True)]
+        index[axis] = np.arange(new.shape[axis])
+        if (values := restored(old, entries, new[np.ix_(*index)], axis, columns)) is None:
             return None
-        return restored(old, entries, new, axis, columns)
+        result = new.copy()
+        result[np.ix_(*index)] = values
+        return result
 
     def anchored(self) -> tuple[Build, list[Key]]:
         """The new build, in which old rows have their old numbers; and the arrays that forbid it.
@@ -174,16 +184,65 @@ class Alignment:
                 continue
             if array.sizing and self.recoding(key) is not None:
                 continue
-            if not array.sealed and (values := self.moved_back(key)) is not None:
+            ways = self.moved_back, self._by_all_columns, self._by_formula, self._overwritten
+            found = (
+                way(key) for way in ways if not array.sealed and self.old_entries(key) is not None
+            )
+            if (values := next((x for x in found if x is not None), None)) is not None:
                 changed[key] = values
             elif array.role is not Role.SHOWN:
                 stuck.append(key)
         return self.new.with_values(changed), stuck
 
+    def _by_all_columns(self, key: Key) -> np.ndarray | None:
+        """By an affine map of all the inputs together, as a centred square or product needs."""
+        then, now, count = self.old.values[key], self.new.values, self.new.count
+        if count not in now[key].shape or now[key].dtype.kind != "f" or key in self.new.made:
+            return None
+        axis, rows = now[key].shape.index(count), self.places(self.old.count, count)
+        inputs = [
+            by_column(x, x.shape.index(count))
+            for x in (now[k] for k in self.new.arrays(Role.LIKELIHOOD) if k not in self.new.made)
+            if count in x.shape and np.isfinite(x).all()
+        ]
+        terms, old = np.vstack([np.ones((1, count)), *inputs]).T, by_column(then, axis).T
+        terms /= np.abs(terms).max(axis=0).clip(1e-300)
+        if len(old) != len(rows) or old.size * count != now[key].size * len(rows):
+            return None
+        weights, _, rank, _ = np.linalg.lstsq(terms[rows], old, rcond=1e-10)
+        values = terms @ weights
+        # The old rows must settle the map, with some to spare for checking it.
+        settled = rank + 3 <= len(rows) and rank == np.linalg.matrix_rank(terms, rtol=1e-10)
+        if not (settled and np.allclose(values[rows], old, 0, 1e-8 * np.abs(old).max())):
+            return None
+        values[rows] = old
+        return np.moveaxis(values.reshape(np.moveaxis(now[key], axis, 0).shape), 0, axis)
+
+    def _by_formula(self, key: Key) -> np.ndarray | None:
+        """A Bambi model knows how to code other rows as it coded its own."""
+        formula, array = self.old.call.formula, self.new.call.arrays[key]
+        with suppress(NewhypError):
+            values = (
+                formula.prepare(self.new.call.frame).get(array.variable.name) if formula else None
+            )
+            if values is not None and values.shape == array.value.shape:
+                return values if are_equal(self.old.values[key], values[: self.old.count]) else None
+        return None
+
+    def _overwritten(self, key: Key) -> np.ndarray | None:
+        """A prior's numbers for each coefficient, which have no rows to agree on."""
+        old, new = self.old.values[key], self.new.values[key].copy()
+        if self.new.call.arrays[key].role is not Role.PRIOR or self.new.count in new.shape:
+            return None
+        new[self.index(old.shape, new.shape)] = old
+        return new
+
 
 def _column_labels(matrix: np.ndarray) -> list[tuple[bytes, int]]:
-    """Its values, and how many equal columns come before it."""
-    columns = [column.tobytes() for column in matrix.T.astype(float)]
+    """Its values but for a shift and a rescaling, and how many such columns come before it."""
+    shifted = matrix - 1.0 * matrix[0]
+    shapes = (shifted / np.abs(shifted).max(axis=0).clip(1e-300)).round(8) + 0.0
+    columns = [column.tobytes() for column in shapes.T]
     return [(column, columns[:position].count(column)) for position, column in enumerate(columns)]
 
 

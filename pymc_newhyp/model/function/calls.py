@@ -18,7 +18,7 @@ import pymc as pm
 from pymc_newhyp.data.batch import MissingColumn
 from pymc_newhyp.data.preparing import looked_up
 from pymc_newhyp.errors import NewhypError, evaluating
-from pymc_newhyp.model.bambi.translation import translate
+from pymc_newhyp.model.bambi.translation import Translation, translate
 from pymc_newhyp.model.function.arrays import Arrays, value_of
 from pymc_newhyp.model.pymc.structure import refuse_unsupported
 
@@ -37,11 +37,11 @@ class AbsentColumn(MissingColumn):
 
 @dataclass(frozen=True, eq=False)
 class Call:
-    """The `model` that a function has made of `frame`. `from_formula` if it was Bambi's."""
+    """The `model` that a function has made of `frame`. If that was Bambi's, it has a `formula`."""
 
     frame: pd.DataFrame
     model: pm.Model
-    from_formula: bool
+    formula: Translation | None
 
     @staticmethod
     def of(function: Function, frame: pd.DataFrame, quiet: bool = True) -> Call:
@@ -54,19 +54,20 @@ class Call:
         except Exception as error:
             raise _failure(error, frame) from error
         # Whoever has a Bambi model has imported Bambi.
-        formula = "bambi" in sys.modules and isinstance(model, sys.modules["bambi"].Model)
-        if not (formula or isinstance(model, pm.Model)):
+        is_bambi = "bambi" in sys.modules and isinstance(model, sys.modules["bambi"].Model)
+        if not (is_bambi or isinstance(model, pm.Model)):
             kind = "None" if model is None else f"a {type(model).__name__}"
             raise NewhypError(
                 f"its function returned {kind}. End it with `return model`, for a pm.Model or a "
                 "Bambi model."
             )
-        model = translate(model).model if formula else model
+        formula = translate(model) if is_bambi else None
+        model = formula.model if formula else model
         refuse_unsupported(model)
         if not model.observed_RVs:
             raise NewhypError(
-                "its function's model has no observed variable. Give it one, such as a "
-                "pm.CustomDist in place of a Potential."
+                "its function's model has no observed variable. Write a Potential as a "
+                "pm.CustomDist, and a `gp.MarginalApprox` as a `gp.Marginal` or a `gp.HSGP`."
             )
         return Call(frame, model, formula)
 

@@ -64,8 +64,12 @@ def refuse_leaks(recipe: Recipe, reading: Reading) -> None:
         for key, new in _lags_with(recipe, build, rows).items():
             versions = new, _without_centring(own[key], new, late)
             kept = slice(start + 1)
-            if not any(agree(before[:, kept], terms({key: x})[:, kept]) for x in versions):
+            if not any(_are_same(before[:, kept], terms({key: x})[:, kept]) for x in versions):
                 raise leak(build, key)
+
+
+def _are_same(before: np.ndarray, after: np.ndarray) -> bool:
+    return agree(before, after) and bool(np.isfinite(after[np.isfinite(before)]).all())
 
 
 def _lags_with(recipe: Recipe, build: Build, rows: np.ndarray) -> dict[Key, np.ndarray]:
@@ -120,6 +124,36 @@ def lagger(build: Build, first: int, rebuild: Callable[[pd.DataFrame], Build]) -
         ]
 
     return lags
+
+
+def check_paths(
+    build: Build, paths: Paths, lagger: Lagger, rebuild: Callable[[pd.DataFrame], Build]
+) -> None:
+    """Paths may go where the outcomes seen never did, so build on those that go furthest."""
+    placement, frame = build.placement, build.call.frame
+    keys = [key for key in build.lags if key not in _copies(build)]
+    if not keys or placement.levels:
+        return
+    ends = [(side * x[:, :-1]).max(axis=1) for x in paths.values() for side in (1, -1)]
+    for draw in {int(np.where(np.isfinite(x), x, -np.inf).argmax()) for x in ends}:
+        path = {name: x[[draw]] for name, x in paths.items()}
+        columns = {
+            n: np.r_[placement.whole.columns[n][: placement.skipped], x[0]] for n, x in path.items()
+        }
+        if all(np.isin(x, placement.whole.columns[name]).all() for name, x in columns.items()):
+            continue
+        ours = dict(zip(build.lags, lagger(path), strict=True))
+        try:
+            theirs = rebuild(frame.assign(**columns)).values
+        except NewhypError as error:
+            raise NewhypError(
+                f"its forecast reaches outcomes that it cannot take as lags: {error}"
+            ) from error
+        for key in keys:
+            if not np.allclose(
+                ours[key][0], theirs[key], 1e-6, 1e-6 * np.abs(build.values[key]).max()
+            ):
+                raise _not_a_sum(build, key)
 
 
 def _weights(

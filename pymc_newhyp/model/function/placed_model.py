@@ -8,13 +8,16 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+from pytensor.tensor.extra_ops import CumOp
 
 from pymc_newhyp.data.rows import Rows
 from pymc_newhyp.errors import NewhypError
+from pymc_newhyp.model.backend.graphs import op_of, reads
 from pymc_newhyp.model.backend.program import Program
 from pymc_newhyp.model.backend.stability import stabilise
 from pymc_newhyp.model.interface import Model, drawing
 from pymc_newhyp.model.layout import Placement
+from pymc_newhyp.model.pymc import series
 from pymc_newhyp.model.pymc.placed import PlacedStructure
 from pymc_newhyp.model.pymc.series import CannotContinue, Sequel
 
@@ -30,14 +33,19 @@ class PlacedModel(Model):
 
     @staticmethod
     def of(
-        pymc_model: pm.Model, potentials: Any, placement: Placement, lagged: Mapping[Any, Any]
+        pymc_model: pm.Model,
+        potentials: Any,
+        placement: Placement,
+        lagged: Mapping[Any, Any],
+        looks_back: bool,
     ) -> Model:
-        structure = PlacedStructure(pymc_model, potentials, placement, lagged)
+        structure = PlacedStructure(pymc_model, potentials, placement, lagged, looks_back)
         reason = "its rows are not independent."
         if structure.joint:
             reason = (
                 f"{structure.joint[0]!r} does not fall into a term for each row given the rows "
-                "before it. Pass the rows in the order of time, and censor with pm.Censored."
+                "before it. If it sorts the rows, pass them in that order; if it censors them, "
+                "use pm.Censored."
             )
         model = PlacedModel(structure, reason)
         model.prior.refuse_degenerate_draws()
@@ -47,6 +55,14 @@ class PlacedModel(Model):
     @property
     def placement(self) -> Placement:
         return self.structure.placement
+
+    @cached_property
+    def is_series(self) -> bool:
+        """Whether a row depends on the one before it."""
+        structure = self.structure
+        graph = reads([*structure.distributions, *(p.distribution for p in structure.parameters)])
+        steps = (series.is_series(x) or isinstance(op_of(x), CumOp) for x in graph)
+        return bool(structure.lags) or any(steps)
 
     @cached_property
     def _open_terms(self) -> Program:

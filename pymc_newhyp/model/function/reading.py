@@ -201,7 +201,7 @@ def _lifted(build: Build, roles: Any) -> Reading:
     arrays, placement = build.call.arrays, build.placement
     axes = {
         key: build.values[key].shape.index(build.count)
-        for key in build.arrays(Role.LIKELIHOOD, Role.BOUND, Role.POTENTIAL)
+        for key in build.arrays(Role.LIKELIHOOD, Role.TRIALS, Role.BOUND, Role.POTENTIAL)
         if build.count in build.values[key].shape and not arrays[key].sealed
     }
     swaps = _constants(build)
@@ -246,5 +246,8 @@ def _placed(build: Build, roles: Any) -> Reading:
     variables = {key: build.call.arrays[key].variable for key in build.lags}
     lagged = {key: swaps.get(x, x) for key, x in variables.items()}
     return Reading(
-        build, PlacedModel.of(pymc_model, roles, build.placement, lagged), pymc_model, None
+        build,
+        PlacedModel.of(pymc_model, roles, build.placement, lagged, build.looks_back),
+        pymc_model,
+        None,
     )

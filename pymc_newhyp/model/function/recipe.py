@@ -8,7 +8,6 @@ first value. An array by row or group that does is a leak, unless `lags` finds i
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -39,6 +38,10 @@ class Recipe:
         The arrays that sum up the outcomes.
     made
         The arrays that follow the outcomes row by row, and which columns of each do.
+    sums_trials
+        Whether it takes each row's number of trials from that row's outcomes.
+    counts_rows
+        Whether it gives a row an input by its position, as a trend by `arange` does.
     """
 
     function: Function
@@ -49,6 +52,8 @@ class Recipe:
     entry: Build
     numbers: frozenset[Key] = frozenset()
     made: Mapping[Key, np.ndarray] = field(default_factory=dict)
+    sums_trials: bool = False
+    counts_rows: bool = False
 
     @staticmethod
     def of(
@@ -58,11 +63,31 @@ class Recipe:
         call = Call.of(function, frame, quiet=False)
         _check_repeatable(call, caller(frame))
         sources = tracing.sources_of(call, caller, outcomes)
-        keeps_order = _keeps_order(caller, frame, outcomes, sources)
+        keeps_order, counts_rows = _on_shuffled_rows(call, caller, outcomes, sources)
         entry = Build(call, tracing.trace(call, caller, outcomes, sources, keeps_order))
         recipe = Recipe(function, potentials, tuple(outcomes), sources, keeps_order, entry)
-        recipe = recipe.studied(entry)
-        return replace(recipe, entry=replace(entry, made=frozenset(recipe.made)))
+        recipe = replace(recipe.studied(entry), counts_rows=counts_rows)
+        return replace(recipe, entry=recipe._with_lags(entry))
+
+    def _with_lags(self, build: Build) -> Build:
+        """If it sorts the rows into runs, such as a panel's units, each must start afresh."""
+        build = replace(build, made=frozenset(key for key in self.made if key in build.values))
+        order, skipped = build.placement.order, build.placement.skipped
+        starts = 1 + np.flatnonzero(np.diff(order) < 0)
+        if not (build.lags and len(starts)):
+            return build
+        rows = np.roll(np.arange(skipped + build.count), 1)
+        rows[skipped + order[starts]] = skipped + order[starts]
+        other = tracing.called_with(self.call, build.call.frame, dict.fromkeys(self.outcomes, rows))
+
+        def stays(key: Key) -> bool:
+            own = build.call.arrays[key].value
+            if len(order) not in own.shape or key not in other.arrays:
+                return False
+            axis = own.shape.index(len(order))
+            return are_equal(own.take(starts, axis), other.arrays[key].value.take(starts, axis))
+
+        return replace(build, looks_back=all(map(stays, build.lags)))
 
     def call(self, frame: pd.DataFrame) -> Call:
         return Call.of(self.function, frame)
@@ -75,16 +100,33 @@ class Recipe:
 
     def build(self, frame: pd.DataFrame, continues: bool = True) -> Build:
         """Its model of a table, which starts with the rows that it entered on if it `continues`."""
+        if reason := self.impossible(frame):
+            raise NewhypError(f"{reason} Leave that row out, or remove this hypothesis.")
         raw = self._traced(self.call(frame))
+        for name, labels in self.entry.placement.levels.items():
+            later = raw.placement.levels[name]
+            if any(x != "" and later[code : code + 1] != [x] for code, x in enumerate(labels)):
+                raise NewhypError(
+                    f"its codes of {name!r} stood for {labels}, and now stand for {later}. Code "
+                    "the outcome by a fixed list of all its levels."
+                )
         placement = replace(raw.placement, scales=self.entry.placement.scales)
         if any(x.log != raw.placement.scales[n].log for n, x in placement.scales.items()):
             raise NewhypError(
                 "the rows that it entered on did not show whether it observes the outcome or its "
                 "log. Let it enter on more rows."
             )
-        made = frozenset(key for key in self.made if key in raw.values)
-        build = Build(raw.call, placement, self._frozen(raw), made)
-        return build.with_values(self._on_first_scale(raw, continues)) if made else build
+        build = self._with_lags(Build(raw.call, placement, self._frozen(raw)))
+        return build.with_values(self._on_first_scale(raw, continues)) if build.made else build
+
+    def impossible(self, frame: pd.DataFrame) -> str:
+        """Why it gives an outcome no probability, if its scale shows that."""
+        scales = self.entry.placement.scales
+        for name in (name for name, scale in scales.items() if scale.log and name in frame):
+            values = pd.to_numeric(frame[name], errors="coerce").astype(float)
+            for label, value in values[values <= 0].head(1).items():
+                return f"it models the log of {name!r}, which is {value:g} at index {label}."
+        return ""
 
     def _frozen(self, raw: Build) -> dict[Key, np.ndarray]:
         then, now = self.entry.values, raw.values
@@ -165,6 +207,7 @@ class Recipe:
         rows = {name: tracing.resampled(frame[name], strata, rng) for name in self.outcomes}
         other = tracing.called_with(self.call, frame, rows)
         numbers, made, local = set(self.numbers), dict(self.made), list[Key]()
+        sums_trials = self.sums_trials
         rescales = any(x != Scale(log=x.log) for x in placement.scales.values())
         for key, array in build.call.arrays.items():
             values = array.value
@@ -184,7 +227,9 @@ class Recipe:
                     f"{build.describe(key)} is made from outcomes that it also rescales. Rescale "
                     "them by fixed numbers."
                 )
-            if is_data:
+            if array.role is Role.TRIALS and values.size > 1 and by_row:
+                sums_trials = True
+            elif is_data:
                 made[key] = _columns_that_differ(values, shuffled if by_row else None)
             elif not (by_row and values.size > 1):
                 numbers.add(key)
@@ -195,7 +240,9 @@ class Recipe:
                 made[key] = _columns_that_differ(values, shuffled)
         if len({float(raw.values[key].flat[0]) for key in local}) > MAX_LOCAL_NUMBERS:
             raise leak(build, local[0])
-        return replace(self, numbers=frozenset(numbers - made.keys()), made=made)
+        return replace(
+            self, numbers=frozenset(numbers - made.keys()), made=made, sums_trials=sums_trials
+        )
 
     def _declared(self, potential: str) -> str:
         """What a Potential is said to be, or else its name."""
@@ -225,7 +272,11 @@ def _may_be_a_number(raw: Build, key: Key, fixed: bool) -> bool:
     role = raw.call.arrays[key].role
     if role is Role.PRIOR:
         return fixed
-    return fixed and role in (Role.LIKELIHOOD, Role.BOUND) and not raw.call.arrays[key].sizing
+    return (
+        fixed
+        and role in (Role.LIKELIHOOD, Role.TRIALS, Role.BOUND)
+        and not raw.call.arrays[key].sizing
+    )
 
 
 def _columns_that_differ(values: np.ndarray, others: np.ndarray | None) -> np.ndarray:
@@ -247,25 +298,35 @@ def _strata(placement: Placement) -> list[np.ndarray]:
 
 
 def _check_repeatable(first: Call, second: Call) -> None:
-    ours, theirs = (
-        {key: x.value for key, x in call.arrays.items()}
-        | {(n, 0): x for n, x in call.observed.items()}
-        for call in (first, second)
+    def numbers(call: Call) -> dict[bytes, str]:
+        arrays = [*((key[0], x.value) for key, x in call.arrays.items()), *call.observed.items()]
+        return {x.astype(np.float32).tobytes(): name for name, x in arrays if x.dtype != object}
+
+    ours, theirs = numbers(first), numbers(second)
+    for values in ours.keys() ^ theirs.keys():
+        raise NewhypError(
+            f"its function is random: {(ours | theirs)[values]!r} gets other numbers when it is "
+            "called again on the same rows. Give it a fixed seed, and let it keep nothing between "
+            "calls."
+        )
+
+
+def _on_shuffled_rows(
+    call: Call, caller: tracing.Caller, outcomes: Sequence[str], sources: Sources
+) -> tuple[bool, bool]:
+    """Whether it keeps their order, and whether an input then stays where it was."""
+    count = len(call.frame)
+    try:
+        other = caller(call.frame.iloc[np.roll(np.random.default_rng(0).permutation(count), 1)])
+    except NewhypError:
+        # It may insist on dates that are in order.
+        return True, False
+    keeps = bool(tracing.placed(other, outcomes, sources, tracing.last_rows(other, sources)))
+    return keeps, keeps and any(
+        x.value.shape[:1] == (count,)
+        and np.any(x.value != x.value[0])
+        and key in other.arrays
+        and are_equal(x.value, other.arrays[key].value)
+        for key, x in call.arrays.items()
+        if x.role is Role.LIKELIHOOD and count > 8
     )
-    for key in [*ours, *theirs]:
-        if key not in ours or key not in theirs or not are_equal(ours[key], theirs[key]):
-            raise NewhypError(
-                f"its function is random: {key[0]!r} gets other numbers when it is called again "
-                "on the same rows. Give it a fixed seed, and let it keep nothing between calls."
-            )
-
-
-def _keeps_order(
-    caller: tracing.Caller, frame: pd.DataFrame, outcomes: Sequence[str], sources: Sources
-) -> bool:
-    """On shuffled rows, since those at hand may be in its order by chance."""
-    with suppress(NewhypError):
-        call = caller(frame.iloc[np.roll(np.random.default_rng(0).permutation(len(frame)), 1)])
-        return bool(tracing.placed(call, outcomes, sources, tracing.last_rows(call, sources)))
-    # It may insist on dates that are in order.
-    return True

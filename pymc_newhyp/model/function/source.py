@@ -21,6 +21,7 @@ from pymc_newhyp.model.function import lags
 from pymc_newhyp.model.function.arrays import Key, Role
 from pymc_newhyp.model.function.builds import Alignment, Build, are_equal
 from pymc_newhyp.model.function.calls import Call, Function
+from pymc_newhyp.model.function.placed_model import PlacedModel
 from pymc_newhyp.model.function.reading import Reading, as_frozen
 from pymc_newhyp.model.function.recipe import Recipe
 
@@ -204,12 +205,47 @@ class Source:
         source = replace(self, table=table, columns=self._columns_left(frame), short_until=0)
         return source._reading(self.like_mine(frame))
 
+    def check_dates(self, index: pd.Index | None, without_gaps: bool) -> None:
+        """A series takes each row as its next step, so dates must not say otherwise."""
+        count = self.table.count
+        if not isinstance(index, pd.DatetimeIndex) or not self._is_series or not len(index):
+            return
+        seen = self.table.labels(max(0, count - 64), count)
+        if not isinstance(seen, pd.DatetimeIndex) or not seen.is_monotonic_increasing:
+            return
+        dates, keeps_order = as_stored(index), self.recipe.keeps_order
+        dates = dates if keeps_order else np.sort(dates)
+        steps = np.diff(np.r_[as_stored(seen)[-1], dates]).astype(float)
+        backward = (steps <= 0 if seen.is_unique else steps < 0) & (keeps_order or without_gaps)
+        if seen.freq and without_gaps:
+            regular = pd.date_range(seen[-1], periods=len(dates) + 1, freq=seen.freq)
+            backward |= dates != as_stored(regular[1:])
+        if backward.any():
+            raise NewhypError(
+                f"it takes each row as the next step of a series, which has reached {seen[-1]}, "
+                f"but the rows' dates do not go on from there, at row {backward.argmax()}. Pass "
+                "each later date in turn, or an index without dates. For the rows seen, use "
+                "`.idata`."
+            )
+
+    @property
+    def _is_series(self) -> bool:
+        model = self.reading.model
+        return self.recipe.counts_rows or (isinstance(model, PlacedModel) and model.is_series)
+
     def like_mine(self, frame: pd.DataFrame) -> Build:
         build = replace(self, anchored=False)._built(frame)
         return build if self.is_provisional else _anchored(self.build, build)
 
     def _with_stand_ins(self, batch: Batch) -> Batch:
         """With outcomes like those seen, and not censored."""
+        if self.recipe.sums_trials:
+            if not all(name in batch for name in self.recipe.outcomes):
+                raise MissingColumn(
+                    "it takes each row's number of trials from its outcomes, which these rows "
+                    "lack. Pass any outcomes of the right total, or give the total a column."
+                )
+            return batch
         rows, rng = batch.take(slice(None)), np.random.default_rng(0)
         for name, column in self._uncensored.items():
             values = column.to_numpy()
@@ -272,7 +308,7 @@ def _anchored(old: Build, new: Build) -> Build:
     if stuck:
         raise NewhypError(
             f"{new.describe(stuck[0])} changes for the rows seen when other rows join them, by "
-            "more than a shift and a rescaling. So a row would depend on its company. Give knots, "
+            "more than an affine map. So a row would depend on its company. Give knots, "
             "bins and ranks fixed values."
         )
     return build

@@ -315,6 +315,15 @@ def _could_score_rows(potential: object) -> bool:
 
 def _untraceable(call: Call, outcomes: Sequence[str], sources: Sources) -> NewhypError:
     name = next(name for name, found in sources.items() if found)
+    for column in (x for x in outcomes if not _is_text(call.frame[x])):
+        gaps = any(
+            key.endswith("_observed") or np.isinf(x).any() for key, x in call.observed.items()
+        )
+        if gaps and (least := _numbers(call.frame[column]).min()) <= 0:
+            return NewhypError(
+                f"its transform of {column!r} is not finite at every row, and the least value is "
+                f"{least:g}. A model of the log needs outcomes above zero."
+            )
     return NewhypError(
         f"what it observes as {name!r} is not the outcome {', '.join(map(repr, outcomes))}, once "
         "for each row, as `a * y + b` or `a * log(y) + b`. For another transform, observe the "

@@ -35,7 +35,8 @@ class PlacedStructure(Structure):
     Attributes
     ----------
     lags
-        A placeholder for each array of `lagged`, which the function makes from earlier outcomes.
+        A placeholder for each array of `lagged`, which the function makes from other outcomes.
+        Those are from earlier rows of the table if it `looks_back`.
     open_terms, open_distributions
         The log likelihood of each row, and each observed variable, with those placeholders.
     """
@@ -46,6 +47,7 @@ class PlacedStructure(Structure):
         potentials: Any,
         placement: Placement,
         lagged: Mapping[Any, Variable],
+        looks_back: bool,
     ) -> None:
         refuse_unsupported(model)
         self.placement, self.scales, count = placement, placement.scales, placement.outcomes.count
@@ -81,7 +83,7 @@ class PlacedStructure(Structure):
 
         self.lags = {key: x.type() for key, x in lagged.items()}
         opened = values | {x: self.lags[key] for key, x in lagged.items()}
-        self.joint: list[str] = []
+        self.joint = [] if looks_back else [observed[0].name]
         self.open_distributions, total = [], pt.zeros(count)
         for rv in observed:
             (own,) = rebuild([rv], {x: v for x, v in opened.items() if x is not rv})
@@ -128,9 +130,6 @@ class PlacedStructure(Structure):
         if not rows.size:
             return total
         op, terms = op_of(distribution), None
-        depends = series.is_series(distribution) or not reads([distribution]).isdisjoint(
-            self.lags.values()
-        )
         if series.is_series(distribution):
             terms = series.step_terms(distribution, value)
         elif isinstance(op, pm.MvNormal) and rows.ndim == 1:
@@ -144,7 +143,7 @@ class PlacedStructure(Structure):
             self.joint.append(rv.name)
             return total[np.unique(rows)].inc(terms.sum() / len(np.unique(rows)))
         rows = by_term[..., 0]
-        if depends and np.any(np.diff(rows) < 0):
+        if series.is_series(distribution) and np.any(np.diff(rows) < 0):
             self.joint.append(rv.name)
         if np.array_equal(rows, np.arange(self.held.count)):
             return total + terms

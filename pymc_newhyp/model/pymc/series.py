@@ -28,7 +28,7 @@ SERIES = (
     | timeseries.EulerMaruyamaRV
 )
 # These of `pymc_extras.statespace` draw each step from its filter's forecast.
-FILTERS = "KalmanFilterRV", "InnovationsStateSpaceRV"
+FILTERS = "KalmanFilterRV", "InnovationsStateSpaceRV", "StationaryVARRV"
 
 
 class CannotContinue(NewhypError):
