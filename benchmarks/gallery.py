@@ -12,6 +12,7 @@ import numpy as np
 
 import pymc_newhyp as nh
 from benchmarks.common import print_table, timed
+from pymc_newhyp.model.backend import templates
 from tests.known.gallery import GALLERY
 from tests.known.life_cycle import live_through
 
@@ -25,6 +26,8 @@ def update_beside_refits(example):
     ensemble = nh.Ensemble({"m": example.build}, table[:-UPDATES], random_seed=1, **options)
     rows = range(len(table) - UPDATES, len(table))
     update = np.mean([timed(ensemble.update, table[row : row + 1])[1] for row in rows])
+    # A fresh fit has no programs left over from the stream.
+    templates.program_of.cache_clear()
     start = timed(nh.Ensemble, {"m": example.build}, table, random_seed=1, **options)[1]
 
     def evidence():

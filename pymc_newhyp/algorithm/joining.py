@@ -11,7 +11,7 @@ from pymc_newhyp.data.rows import Rows
 from pymc_newhyp.data.table import Table
 from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.hypothesis import Hypothesis, outcome_columns
-from pymc_newhyp.model.function.builds import are_equal
+from pymc_newhyp.model.function.arrays import are_equal
 from pymc_newhyp.model.function.calls import AbsentColumn
 from pymc_newhyp.model.function.source import Source
 

@@ -137,29 +137,37 @@ class Rebuilding:
         """With the new rows pending. Its fits are stale if they could not be carried."""
         if self.only_appends:
             return self.fitted.awaiting(self.new_rows)
-        fitted, extension = self.fitted, self.extension
+        fitted = self.fitted
         first = self.rows.count - self.added - fitted.store.count
-        prior_fits = (_extended(fit, extension, rng) for fit in fitted.prior_fits if extension)
         moved = replace(
             fitted,
             model=self.new.reading.model,
             tilt=self._tilt(first),
             store=Store().extended(self.rows.take(slice(first, None))),
             pending=self.added,
-            prior_fits=tuple(prior_fits),
         )
-        unmoved = (
-            self.new.reading.axes is not None
-            and self.keeps_old_rows
-            and not any(map(self.alignment.has_moved, self.new.build.arrays()))
-        )
+        fits = [
+            new or (old and posterior.stale(old, moved.model))
+            for old, new in zip(fitted.fits, self._fits(fitted, moved, rng), strict=True)
+        ]
+        priors = self._fits(fitted.at_entry(), moved.at_entry(), rng)
+        prior_fits = tuple(filter(None, priors)) if all(priors) else ()
+        return replace(moved, fits=tuple(fits), prior_fits=prior_fits)
+
+    def _fits(self, old: Posterior, new: Posterior, rng: np.random.Generator) -> list[Fit | None]:
+        """Those of `old`, for the targets of `new`."""
         fits = []
-        for position, fit in enumerate(fitted.fits):
-            new = fit and extension and _extended(fit, extension, rng)
-            if fit and new and not unmoved:
-                new = _reweighted(fit, fitted.target(position), new, moved.target(position))
-            fits.append(new or (fit and posterior.stale(fit, moved.model)))
-        return replace(moved, fits=tuple(fits))
+        for position, fit in enumerate(old.fits):
+            carried = _extended(fit, self.extension, rng) if fit and self.extension else None
+            if fit and carried and not self._only_grows:
+                carried = _reweighted(fit, old.target(position), carried, new.target(position))
+            fits.append(carried)
+        return fits
+
+    @cached_property
+    def _only_grows(self) -> bool:
+        moved = map(self.alignment.has_moved, self.new.build.arrays())
+        return not any(moved) and self.keeps_old_rows
 
     def _tilt(self, first: int) -> Tilt:
         """A newcomer's prior, in the new containers."""
@@ -200,11 +208,7 @@ class Rebuilding:
     ) -> tuple[Source, Posterior]:
         """A prior that does not integrate to one may now integrate to something else."""
         old, new = self.fitted.model, moved.model
-        if (
-            (self.extension and not self.old.is_provisional)
-            or (old.prior.normalised and new.prior.normalised)
-            or new.prior.improper
-        ):
+        if self.extension or new.prior.improper or (old.prior.normalised and new.prior.normalised):
             return self.new, moved
         if not (moved.rows_unscored or moved.tilt.changes_prior):
             prior = posterior.enter(new, Tilt(), tolerance, rng)

@@ -207,7 +207,7 @@ class Posterior:
 
     def at_entry(self) -> Posterior:
         """The tilted prior."""
-        return replace(self, store=Store(), fits=self.prior_fits)
+        return replace(self, store=Store(), fits=self.prior_fits, pending=0)
 
     @cached_property
     def _drawn_shares(self) -> np.ndarray:

@@ -97,12 +97,22 @@ def test_the_split_does_not_matter(name, cuts, seed):
 @pytest.mark.parametrize("name", sorted(RECENTRED))
 def test_a_forecast_keeps_the_centring_of_the_rows_seen(name):
     rows = NORMALS[name].rows()
-    rows.loc[rows.index[SEEN:], "x"] += 20
+    rows.loc[rows.index[SEEN:], "x"] += 5
     seen, columns = rows[:SEEN], ["x", "z"] if name == "standardised" else ["x"]
     terms = (rows[columns] - seen[columns].mean()) / (seen[columns].std() if columns[1:] else 1)
     fixed = NORMALS[name]._replace(covariance=lambda rows: of_terms(ones(rows), terms))
     draws = paths(started(name, seen), rows[SEEN:])
     assert_has_moments(draws, *fixed.forecast(rows, SEEN))
+    alone = (rows.iloc[[*range(SEEN), SEEN + i]] for i in range(3))
+    expected = [
+        Normal(None, lambda r: of_terms(ones(r), terms.loc[r.index])).log_evidence(x)
+        for x in [seen, *alone]
+    ]
+    np.testing.assert_allclose(
+        started(name, seen).score(rows[SEEN:][:3]),
+        np.subtract(expected[1:], expected[0]),
+        atol=0.15,
+    )
 
 
 def test_models_with_and_without_memory_forecast_as_one_mixture():

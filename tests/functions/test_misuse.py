@@ -36,6 +36,13 @@ def one_prior_on_each_group_mean(rows):
     return model
 
 
+def split_by_outcome(rows):
+    with pm.Model() as model:
+        pm.Normal("high", pm.Normal("a"), NOISE, observed=rows.y[rows.y > 1])
+        pm.Normal("low", pm.Normal("b"), NOISE, observed=rows.y[rows.y <= 1])
+    return model
+
+
 def own_jacobian(rows):
     with flat(rows.assign(y=np.log(rows.y))) as model:
         pm.Potential("jacobian", pm.math.constant(-np.log(rows.y).sum()))
@@ -74,6 +81,7 @@ MISUSES = {
     "priors on group means": (priors_on_group_means, "'level' reads is made from the outcomes"),
     "a prior on each": (one_prior_on_each_group_mean, "count twice"),
     "closed over": (closed_over, "count twice"),
+    "split by outcome": (split_by_outcome, "count twice"),
     "root": (with_y(lambda rows: np.sqrt(rows.y)), r"a \* log\(y\) \+ b"),
     "ratio": (with_y(lambda rows: rows.y / rows.se), r"a \* log\(y\) \+ b"),
     "own Jacobian": (own_jacobian, "Jacobian"),

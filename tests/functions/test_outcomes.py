@@ -52,6 +52,13 @@ def test_numbers_from_the_outcome_keep_their_first_values(numbers):
     assert streamed({"m": build}, rows)["m"].log_score == pytest.approx(expected, abs=0.05)
 
 
+def test_an_input_that_is_scaled_by_the_outcome_keeps_its_first_scale():
+    rows = ROWS.assign(y=ROWS.y * np.where(np.arange(40) < 20, 1, 2))
+    ens = streamed({"m": lambda rows: line(rows.assign(x=rows.x / rows.y.std()))}, rows, 15)
+    expected = NORMALS["line"].log_evidence(rows.assign(x=rows.x / rows.y[:15].std()))
+    assert ens["m"].log_score == pytest.approx(expected, abs=0.03)
+
+
 def test_bambis_automatic_priors_keep_their_first_values():
     rows = ROWS.assign(y=ROWS.y * np.where(np.arange(40) < 20, 1, 5))
     ens = streamed({"m": lambda rows: bmb.Model("y ~ 1", rows)}, rows)

@@ -1,5 +1,6 @@
 """Turn a PyTensor graph about one parameter value into a NumPy function of many."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -159,6 +160,12 @@ class Program:
             else np.broadcast_to(result, (draws, *np.shape(result)[np.ndim(result) - ndim :]))
             for result, ndim in zip(results, self._core_ndims, strict=True)
         ]
+
+    def given(self, last: Sequence[np.ndarray]) -> "Program":
+        """With these values for its last inputs."""
+        program = copy.copy(self)
+        program._run = lambda *inputs: self._run(*inputs, *last)
+        return program
 
     def where_defined(
         self,

@@ -63,6 +63,18 @@ class Array:
     sealed: bool
 
 
+def are_equal(first: np.ndarray, second: np.ndarray) -> bool:
+    """Up to the rounding of sums in another order."""
+    if first.shape != second.shape:
+        return False
+    if np.array_equal(first, second):
+        return True
+    if "f" not in (first.dtype.kind, second.dtype.kind):
+        return False
+    size = np.abs(first).max(where=np.isfinite(first), initial=0)
+    return bool(np.allclose(first, second, 1e-10, 1e-12 * size, equal_nan=True))
+
+
 def value_of(variable: Variable) -> np.ndarray:
     """Of a graph that reads only constants and containers."""
     if isinstance(variable, Constant):

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_newhyp.errors import NewhypError
-from pymc_newhyp.model.function.arrays import Key, Role
+from pymc_newhyp.model.function.arrays import Key, Role, are_equal
 from pymc_newhyp.model.function.calls import Call
 from pymc_newhyp.model.function.tracing import fitted_line
 from pymc_newhyp.model.layout import Placement
@@ -61,18 +61,6 @@ class Build:
         own = f" {array.variable.name!r}" if array.variable.name else ""
         kind = f"array{own} of shape {array.value.shape}" if array.value.ndim else f"number{own}"
         return f"the {kind} that {key[0]!r} reads"
-
-
-def are_equal(first: np.ndarray, second: np.ndarray) -> bool:
-    """Up to the rounding of sums in another order."""
-    if first.shape != second.shape:
-        return False
-    if np.array_equal(first, second):
-        return True
-    if "f" not in (first.dtype.kind, second.dtype.kind):
-        return False
-    size = np.abs(first).max(where=np.isfinite(first), initial=0)
-    return bool(np.allclose(first, second, 1e-10, 1e-12 * size, equal_nan=True))
 
 
 class Alignment:
@@ -184,15 +172,18 @@ class Alignment:
                 continue
             if array.sizing and self.recoding(key) is not None:
                 continue
-            ways = self.moved_back, self._by_all_columns, self._by_formula, self._overwritten
-            found = (
-                way(key) for way in ways if not array.sealed and self.old_entries(key) is not None
-            )
-            if (values := next((x for x in found if x is not None), None)) is not None:
+            if (values := self.as_before(key)) is not None:
                 changed[key] = values
             elif array.role is not Role.SHOWN:
                 stuck.append(key)
         return self.new.with_values(changed), stuck
+
+    def as_before(self, key: Key) -> np.ndarray | None:
+        """An array with its old entries as they were, and the new ones to match."""
+        if self.new.call.arrays[key].sealed or self.old_entries(key) is None:
+            return None
+        ways = self.moved_back, self._by_all_columns, self._by_formula, self._overwritten
+        return next((x for x in (way(key) for way in ways) if x is not None), None)
 
     def _by_all_columns(self, key: Key) -> np.ndarray | None:
         """By an affine map of all the inputs together, as a centred square or product needs."""

@@ -6,7 +6,7 @@ import re
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,12 +14,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
+from pymc.distributions.censored import CensoredRV
 
 from pymc_newhyp.data.batch import MissingColumn
 from pymc_newhyp.data.preparing import looked_up
 from pymc_newhyp.errors import NewhypError, evaluating
 from pymc_newhyp.model.bambi.translation import Translation, translate
-from pymc_newhyp.model.function.arrays import Arrays, value_of
+from pymc_newhyp.model.function.arrays import Arrays, Key, are_equal, value_of
 from pymc_newhyp.model.pymc.structure import refuse_unsupported
 
 type Function = Callable[[pd.DataFrame], Any]
@@ -80,6 +81,18 @@ class Call:
     def observed(self) -> dict[str, np.ndarray]:
         values = self.model.rvs_to_values
         return {rv.name: value_of(values[rv]) for rv in self.model.observed_RVs}
+
+    def censors(self, name: str) -> bool:
+        return isinstance(self.model[name].owner.op, CensoredRV)
+
+    def differs_from(self, other: Call, keys: Iterable[Key]) -> bool:
+        """In how much it observes, or in one of these arrays."""
+        ours, theirs = self.arrays, other.arrays
+        sizes = [[x.shape for x in call.observed.values()] for call in (self, other)]
+        return sizes[0] != sizes[1] or not all(
+            key in ours and key in theirs and are_equal(ours[key].value, theirs[key].value)
+            for key in keys
+        )
 
 
 def with_values(frame: pd.DataFrame, columns: Mapping[str, np.ndarray]) -> pd.DataFrame:

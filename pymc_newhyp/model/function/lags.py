@@ -7,8 +7,8 @@ import pandas as pd
 
 from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.model.function import tracing
-from pymc_newhyp.model.function.arrays import Key
-from pymc_newhyp.model.function.builds import Build, are_equal, by_column, restored
+from pymc_newhyp.model.function.arrays import Key, are_equal
+from pymc_newhyp.model.function.builds import Build, by_column, restored
 from pymc_newhyp.model.function.placed_model import Lagger, Paths, PlacedModel
 from pymc_newhyp.model.function.reading import Reading
 from pymc_newhyp.model.function.recipe import Recipe, leak

@@ -23,8 +23,8 @@ from pymc_newhyp.data.columns import read_column
 from pymc_newhyp.data.rows import Rows
 from pymc_newhyp.errors import NewhypError, evaluating
 from pymc_newhyp.model.backend.graphs import op_of, reads
-from pymc_newhyp.model.function.arrays import Key, Role, swapped
-from pymc_newhyp.model.function.builds import Build, are_equal
+from pymc_newhyp.model.function.arrays import Key, Role, are_equal, swapped
+from pymc_newhyp.model.function.builds import Build
 from pymc_newhyp.model.function.placed_model import PlacedModel
 from pymc_newhyp.model.interface import Model
 from pymc_newhyp.model.layout import Factoring, Scale
@@ -204,7 +204,9 @@ def _lifted(build: Build, roles: Any) -> Reading:
         for key in build.arrays(Role.LIKELIHOOD, Role.TRIALS, Role.BOUND, Role.POTENTIAL)
         if build.count in build.values[key].shape and not arrays[key].sealed
     }
-    swaps = _constants(build)
+    # A statistic that the graph takes of its rows must not follow those of a batch.
+    statistics = {key: build.values[key] for key, x in arrays.items() if x.variable.owner}
+    swaps = _constants(build.with_values(statistics))
     for (key, axis), (name, values) in zip(
         axes.items(), _containers(build, axes).items(), strict=True
     ):

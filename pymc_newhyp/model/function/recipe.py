@@ -17,8 +17,8 @@ import pandas as pd
 
 from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.model.function import tracing
-from pymc_newhyp.model.function.arrays import Key, Role
-from pymc_newhyp.model.function.builds import Alignment, Build, are_equal, by_column
+from pymc_newhyp.model.function.arrays import Key, Role, are_equal
+from pymc_newhyp.model.function.builds import Alignment, Build, by_column
 from pymc_newhyp.model.function.calls import Call, Function
 from pymc_newhyp.model.function.tracing import Sources
 from pymc_newhyp.model.layout import Placement, Scale
@@ -29,7 +29,8 @@ MAX_LOCAL_NUMBERS = 2
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    """
+    """How to build a function's model of any table.
+
     Attributes
     ----------
     entry
@@ -76,7 +77,8 @@ class Recipe:
         starts = 1 + np.flatnonzero(np.diff(order) < 0)
         if not (build.lags and len(starts)):
             return build
-        rows = np.roll(np.arange(skipped + build.count), 1)
+        rows = np.arange(skipped + build.count)
+        rows[skipped:] = np.roll(rows[skipped:], 1)
         rows[skipped + order[starts]] = skipped + order[starts]
         other = tracing.called_with(self.call, build.call.frame, dict.fromkeys(self.outcomes, rows))
 
@@ -116,7 +118,7 @@ class Recipe:
                 "the rows that it entered on did not show whether it observes the outcome or its "
                 "log. Let it enter on more rows."
             )
-        build = self._with_lags(Build(raw.call, placement, self._frozen(raw)))
+        build = self._with_lags(Build(raw.call, placement, self._frozen(raw, continues)))
         return build.with_values(self._on_first_scale(raw, continues)) if build.made else build
 
     def impossible(self, frame: pd.DataFrame) -> str:
@@ -128,7 +130,7 @@ class Recipe:
                 return f"it models the log of {name!r}, which is {value:g} at index {label}."
         return ""
 
-    def _frozen(self, raw: Build) -> dict[Key, np.ndarray]:
+    def _frozen(self, raw: Build, continues: bool) -> dict[Key, np.ndarray]:
         then, now = self.entry.values, raw.values
         changed = [k for k, x in now.items() if k not in then or not are_equal(then[k], x)]
         changed = [key for key in changed if key not in self.made]
@@ -143,6 +145,10 @@ class Recipe:
                 doubted.append(key)
         if doubted:
             frozen |= self._by_first_outcomes(raw, doubted)
+            # An array that has grown keeps the entries that it had.
+            grown = [key for key in doubted if key in frozen and key in then and continues]
+            alignment = Alignment(self.entry, raw.with_values(frozen))
+            frozen |= {key: x for key in grown if (x := alignment.as_before(key)) is not None}
         for key in (key for key in frozen if raw.call.arrays[key].sealed):
             raise NewhypError(
                 f"{raw.describe(key)} is taken from the outcomes inside a `scan` or a `logp`, "
@@ -203,6 +209,7 @@ class Recipe:
             # If its rows are split by their outcomes, they must keep to their side.
             if same_places := self._placed_like(permuted, placement):
                 break
+            self._check_split(placement, permuted)
         alignment = Alignment(raw, same_places or self._traced(permuted))
         rows = {name: tracing.resampled(frame[name], strata, rng) for name in self.outcomes}
         other = tracing.called_with(self.call, frame, rows)
@@ -243,6 +250,17 @@ class Recipe:
         return replace(
             self, numbers=frozenset(numbers - made.keys()), made=made, sums_trials=sums_trials
         )
+
+    def _check_split(self, placement: Placement, permuted: Call) -> None:
+        """Only censoring may send a row to one variable or another by its outcome."""
+        for column in self.outcomes:
+            names = [name for name in placement.observers(column) if not permuted.censors(name)]
+            cells = self._traced(permuted).placement.cells if names[1:] else placement.cells
+            if any(set(placement.cells[x].flat) != set(cells[x].flat) for x in names):
+                raise NewhypError(
+                    f"it splits the rows between {names} by their outcomes, which would count "
+                    "twice. Split them by an input, or write one pm.Mixture or hurdle."
+                )
 
     def _declared(self, potential: str) -> str:
         """What a Potential is said to be, or else its name."""

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -17,11 +16,10 @@ from pymc_newhyp.data.columns import read_column
 from pymc_newhyp.data.rows import Rows
 from pymc_newhyp.data.table import Table, as_stored
 from pymc_newhyp.errors import NewhypError
-from pymc_newhyp.model.function import lags
-from pymc_newhyp.model.function.arrays import Key, Role
-from pymc_newhyp.model.function.builds import Alignment, Build, are_equal
-from pymc_newhyp.model.function.calls import Call, Function
-from pymc_newhyp.model.function.placed_model import PlacedModel
+from pymc_newhyp.model.function import future, lags
+from pymc_newhyp.model.function.arrays import are_equal
+from pymc_newhyp.model.function.builds import Alignment, Build
+from pymc_newhyp.model.function.calls import Function
 from pymc_newhyp.model.function.reading import Reading, as_frozen
 from pymc_newhyp.model.function.recipe import Recipe
 
@@ -34,7 +32,8 @@ INDEX = ""
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """
+    """Immutable: a longer table gives a new one.
+
     Attributes
     ----------
     reading
@@ -47,6 +46,8 @@ class Source:
         Whether its prior has rows in its containers, which must then keep their centring.
     prior_mass
         The log integral of its prior and the error of that, if it has been needed.
+    latest, short_until
+        Its `build`, if that has been made; and up to how many rows `appended` may serve.
     """
 
     recipe: Recipe
@@ -81,7 +82,7 @@ class Source:
         reading = Reading.of(recipe.entry, potentials)
         lags.refuse_leaks(recipe, reading)
         source = Source(recipe, reading, table, tuple(frame), table.count, lead=lead)
-        return replace(source, latest=recipe.entry)._with_shortcut(FIRST_ROWS)
+        return replace(source, latest=recipe.entry)._with_shortcut()
 
     @property
     def is_provisional(self) -> bool:
@@ -128,7 +129,7 @@ class Source:
         if lost:
             whole = self.recipe.entry.call
             fewer = self.recipe.call(whole.frame.drop(columns=lost))
-            if _differ(whole, fewer, {*whole.arrays, *fewer.arrays}):
+            if whole.differs_from(fewer, {*whole.arrays, *fewer.arrays}):
                 raise MissingColumn(
                     f"its function uses one of {lost}, which the rows lack. Add it."
                 )
@@ -136,30 +137,27 @@ class Source:
 
     def appended(self, table: Table) -> Rows | None:
         """The new rows of a long table, if they can be had without building on all of it."""
-        if not self.table.count < table.count <= self.short_until:
+        whole = all(table.covers(name, 0) for name in self.columns)
+        if not (whole and table.count <= self.short_until):
             return None
         head = table.frame(self.columns, 0, FIRST_ROWS)
-        if tuple(frame := pd.concat([head, table.frame(self.columns, self.table.count)])) != (
-            self.columns
-        ) or not all(table.covers(name, 0) for name in self.columns):
-            return None
+        frame = pd.concat([head, table.frame(self.columns, self.table.count)])
         frame = frame if frame.index.is_unique else frame.reset_index(drop=True)
         rows = self.reading.rows_of(self.recipe.build(frame, False))
         first = self.reading.model.held.take(slice(FIRST_ROWS))
         return rows.take(slice(FIRST_ROWS, None)) if rows and starts_with(rows, first) else None
 
-    def _with_shortcut(self, last: int) -> Source:
-        """If the `last` rows come out the same behind the first few as behind all."""
+    def _with_shortcut(self) -> Source:
+        """If the last rows come out the same behind the first few as behind all."""
         count = self.table.count
         if count <= MANY_ROWS or self.first or self.lead or not (rows := self.rows):
             return replace(self, short_until=0)
-        last = min(last, count // 2)
-        trial = replace(self, table=self.table.head(count - last), short_until=count)
+        trial = replace(self, table=self.table.head(count - FIRST_ROWS), short_until=count)
         try:
             found = trial.appended(self.table)
         except NewhypError:
             found = None
-        works = found and starts_with(found, rows.take(slice(-last, None)))
+        works = found and starts_with(found, rows.take(slice(-FIRST_ROWS, None)))
         return replace(self, short_until=int(GROWTH * count) if works else 0)
 
     @cached_property
@@ -186,7 +184,7 @@ class Source:
         source = source._reading(build, independent)
         if again:
             lags.refuse_leaks(source.recipe, source.reading)
-        return source._with_shortcut(FIRST_ROWS)
+        return source._with_shortcut()
 
     def _reading(self, build: Build, independent: bool = False) -> Source:
         source = replace(self, latest=build)
@@ -206,75 +204,15 @@ class Source:
         return source._reading(self.like_mine(frame))
 
     def check_dates(self, index: pd.Index | None, without_gaps: bool) -> None:
-        """A series takes each row as its next step, so dates must not say otherwise."""
-        count = self.table.count
-        if not isinstance(index, pd.DatetimeIndex) or not self._is_series or not len(index):
-            return
-        seen = self.table.labels(max(0, count - 64), count)
-        if not isinstance(seen, pd.DatetimeIndex) or not seen.is_monotonic_increasing:
-            return
-        dates, keeps_order = as_stored(index), self.recipe.keeps_order
-        dates = dates if keeps_order else np.sort(dates)
-        steps = np.diff(np.r_[as_stored(seen)[-1], dates]).astype(float)
-        backward = (steps <= 0 if seen.is_unique else steps < 0) & (keeps_order or without_gaps)
-        if seen.freq and without_gaps:
-            regular = pd.date_range(seen[-1], periods=len(dates) + 1, freq=seen.freq)
-            backward |= dates != as_stored(regular[1:])
-        if backward.any():
-            raise NewhypError(
-                f"it takes each row as the next step of a series, which has reached {seen[-1]}, "
-                f"but the rows' dates do not go on from there, at row {backward.argmax()}. Pass "
-                "each later date in turn, or an index without dates. For the rows seen, use "
-                "`.idata`."
-            )
-
-    @property
-    def _is_series(self) -> bool:
-        model = self.reading.model
-        return self.recipe.counts_rows or (isinstance(model, PlacedModel) and model.is_series)
-
-    def like_mine(self, frame: pd.DataFrame) -> Build:
-        build = replace(self, anchored=False)._built(frame)
-        return build if self.is_provisional else _anchored(self.build, build)
+        future.check_dates(self.recipe, self.reading.model, self.table, index, without_gaps)
 
     def _with_stand_ins(self, batch: Batch) -> Batch:
-        """With outcomes like those seen, and not censored."""
-        if self.recipe.sums_trials:
-            if not all(name in batch for name in self.recipe.outcomes):
-                raise MissingColumn(
-                    "it takes each row's number of trials from its outcomes, which these rows "
-                    "lack. Pass any outcomes of the right total, or give the total a column."
-                )
-            return batch
-        rows, rng = batch.take(slice(None)), np.random.default_rng(0)
-        for name, column in self._uncensored.items():
-            values = column.to_numpy()
-            if name in self.recipe.outcomes and values.dtype.kind == "f" and np.any(values % 1):
-                # Distinct, so that they can be told apart.
-                low, high = np.quantile(values, [0.25, 0.75])
-                rows[name] = low + rng.random(batch.count) * (high - low)
-            else:
-                # The least, which any number of trials allows.
-                rows[name] = np.full(batch.count, column.sort_values().iloc[0])
-        return Batch(rows)
+        return future.with_stand_ins(self.recipe, self.build, self.reading.model, batch)
 
-    @cached_property
-    def _uncensored(self) -> pd.DataFrame:
-        """The outcomes of the rows that are not censored, and any column that marks those."""
-        build, model, outcomes = self.build, self.reading.model, self.recipe.outcomes
-        call, seen = build.call, build.call.frame.iloc[build.placement.skipped :]
-        censored = np.isin(np.arange(build.count), build.placement.masked)
-        for column in outcomes if build.arrays(Role.BOUND) and build.made else ():
-            censored |= not model.columns[column].whole and model.is_mass(column, model.held)
-        if censored.all() or not censored.any():
-            return seen[list(outcomes)]
-        plain, marks = seen[~censored], []
-        for name in (name for name in seen if name not in outcomes and plain[name].nunique() == 1):
-            with suppress(NewhypError):
-                other = self.recipe.call(call.frame.assign(**{name: plain[name].iloc[0]}))
-                keys = [key for key in build.made if key not in build.lags]
-                marks += [name] * _differ(call, other, keys)
-        return plain[[*outcomes, *marks]]
+    def like_mine(self, frame: pd.DataFrame) -> Build:
+        """Of a longer table, with the rows seen as they are in its own build."""
+        build = replace(self, anchored=False)._built(frame)
+        return build if self.is_provisional else _anchored(self.build, build)
 
     def raw(self, batch: Batch) -> Rows:
         """The batch's columns as the table would keep them, if the function can take them."""
@@ -292,15 +230,6 @@ def as_batch(raw: Rows) -> Batch:
 
 def starts_with(rows: Rows, first: Rows) -> bool:
     return all(are_equal(x, rows.columns[name][: first.count]) for name, x in first.columns.items())
-
-
-def _differ(first: Call, second: Call, keys: Iterable[Key]) -> bool:
-    """In what they observe, or in one of these arrays."""
-    ours, theirs = first.arrays, second.arrays
-    return any(
-        key not in ours or key not in theirs or not are_equal(ours[key].value, theirs[key].value)
-        for key in keys
-    ) or [x.shape for x in first.observed.values()] != [x.shape for x in second.observed.values()]
 
 
 def _anchored(old: Build, new: Build) -> Build:

@@ -9,6 +9,7 @@ import pandas as pd
 from pymc_newhyp.data.columns import ColumnType, read_column
 from pymc_newhyp.data.rows import Rows
 from pymc_newhyp.errors import NewhypError
+from pymc_newhyp.model.function.arrays import Role
 from pymc_newhyp.model.function.calls import Call, with_values
 from pymc_newhyp.model.layout import Placement, Scale
 
@@ -80,7 +81,7 @@ def _explains(column: pd.Series, rows: np.ndarray, observed: np.ndarray) -> bool
     return len(pairs) == len(np.unique(values)) == len(np.unique(observed))
 
 
-def _by_value(values: np.ndarray, observed: np.ndarray) -> np.ndarray | None:
+def _rows_with(values: np.ndarray, observed: np.ndarray) -> np.ndarray | None:
     """Rows with those values, or with those logs. Of tied rows, the first go first."""
     with np.errstate(all="ignore"):
         options = values, np.log(values)
@@ -130,7 +131,7 @@ def _candidates(
     tests: list[Callable[[str], bool]] = [
         lambda n: not _is_text(frame[n]) and np.array_equal(numbers[n][last], part),
         lambda n: len(last) == len(part) and _explains(frame[n], last, part),
-        lambda n: not _is_text(frame[n]) and _by_value(numbers[n], part) is not None,
+        lambda n: not _is_text(frame[n]) and _rows_with(numbers[n], part) is not None,
         lambda n: not _is_text(frame[n]) and moves_it(n),
     ]
     return next(filter(None, ([str(n) for n in numbers if test(str(n))] for test in tests)), [])
@@ -236,18 +237,28 @@ def _attempts(call: Call, caller: Caller, sources: Sources, keeps_order: bool) -
     if keeps_order:
         yield last_rows(call, sources)
     numbers = {name: _numbers(frame[name]) for name in set(columns.values())}
-    by_value: Places = {}
-    for name, values in numbers.items():
-        keys = [key for key, column in columns.items() if column == name]
-        if (rows := _by_value(values, np.concatenate([observed[k] for k in keys]))) is not None:
-            ends = np.cumsum([len(observed[key]) for key in keys])
-            by_value |= dict(zip(keys, np.split(rows, ends[:-1]), strict=True))
     if all(len(np.unique(x)) == len(x) for x in numbers.values()):
-        yield by_value
+        yield _by_values(call, sources)
+    elif not any(_is_text(frame[name]) for name in numbers):
+        with suppress(NewhypError, KeyError, ValueError):
+            nudges = 1e-9 * (1 + np.arange(len(frame))) / len(frame)
+            untied = {name: x + nudges * np.abs(x).max() for name, x in numbers.items()}
+            yield _by_values(caller(frame.assign(**untied)), sources)
     with suppress(NewhypError, KeyError, ValueError):
         yield from _by_bits(call, caller, sources, numbers)
-    yield by_value
+    yield _by_values(call, sources)
     yield last_rows(call, sources)
+
+
+def _by_values(call: Call, sources: Sources) -> Places:
+    observed, places = _parts_of(call, sources), dict[tuple[str, int], np.ndarray]()
+    for column in {column for found in sources.values() for column in found}:
+        keys = [key for key in observed if sources[key[0]][key[1]] == column]
+        values = np.concatenate([[], *(observed[key] for key in keys)])
+        if (rows := _rows_with(_numbers(call.frame[column]), values)) is not None:
+            ends = np.cumsum([len(observed[key]) for key in keys])
+            places |= dict(zip(keys, np.split(rows, ends[:-1]), strict=False))
+    return places
 
 
 def _by_bits(
@@ -298,7 +309,7 @@ def placed(
         numbers[column], scales[column] = own, scale
     seen = np.concatenate([*places.values()])
     skipped = int(seen.min()) if len(np.unique(seen)) + seen.min() == len(frame) else 0
-    skipped *= not any(map(_could_score_rows, call.model.potentials))
+    skipped *= not _is_censoring(call, skipped)
     count = len(frame) - skipped
     cells = {}
     for name in dict.fromkeys(name for name, _ in places):
@@ -308,9 +319,10 @@ def placed(
     return Placement(Rows(numbers, len(frame)), skipped, cells, scales, levels)
 
 
-def _could_score_rows(potential: object) -> bool:
-    """Then first rows that are not observed are censored, and not dropped."""
-    return "prior" not in str(potential).lower()
+def _is_censoring(call: Call, count: int) -> bool:
+    """Whether a Potential seems to score so many rows, which are then masked and not dropped."""
+    held = (x.value for x in call.arrays.values() if x.role is Role.POTENTIAL)
+    return any(x.shape[:1] == (count,) or (x.dtype == np.int64 and x.sum() == count) for x in held)
 
 
 def _untraceable(call: Call, outcomes: Sequence[str], sources: Sources) -> NewhypError:

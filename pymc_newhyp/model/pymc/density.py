@@ -15,6 +15,7 @@ from pymc_newhyp.data.rows import Block, Rows, chunks
 from pymc_newhyp.errors import NewhypError, evaluating
 from pymc_newhyp.model.backend.program import Program
 from pymc_newhyp.model.backend.stability import stabilise, with_gamma_ratios
+from pymc_newhyp.model.backend.templates import stable_program
 from pymc_newhyp.model.layout import Factoring
 from pymc_newhyp.model.pymc.hierarchy import Hierarchy
 from pymc_newhyp.model.pymc.labels import Labels, SortedPrior, component_log_densities
@@ -35,7 +36,7 @@ class Density:
 
     def __init__(self, structure: Structure, factoring: Factoring, labels: Labels | None) -> None:
         self.structure, self.factoring, self.labels = structure, factoring, labels
-        prior = Prior(structure.parameters, structure.potentials)
+        prior = Prior(structure.parameters, structure.potentials, structure.comes_again)
         self.prior = SortedPrior(prior, labels) if labels else prior
         self._marginals: dict[bytes, Marginal] = {}
 
@@ -77,12 +78,18 @@ class Density:
                 yield down, across, part
 
     @cached_property
-    def _graph(self) -> Variable:
+    def _plain_graph(self) -> list[Variable]:
         graph = with_gamma_ratios(self.structure.log_likelihood, self.prior.values)
-        return stabilise(self.prior.on_free([graph]))[0]
+        return self.prior.on_free([graph])
+
+    @cached_property
+    def _graph(self) -> Variable:
+        return stabilise(self._plain_graph)[0]
 
     @cached_property
     def row_program(self) -> Program:
+        if self.structure.comes_again:
+            return stable_program(self._plain_graph, self.prior.free, self.structure.arguments)
         return self.program([self._graph])
 
     @cached_property

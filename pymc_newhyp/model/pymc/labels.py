@@ -63,7 +63,7 @@ class SortedPrior(Prior):
         parameters = list(prior.parameters)
         parameters[labels.key] = parameters[labels.key].sorted()
         folding = pt.constant(math.lgamma(labels.count + 1), dtype="float64")
-        super().__init__(parameters, [*prior.potentials, folding])
+        super().__init__(parameters, [*prior.potentials, folding], prior.comes_again)
         self.normalised, self.unsorted, self.labels = prior.normalised, prior, labels
 
     def draw_natural(self, draws: int, rng: np.random.Generator) -> list[np.ndarray]:

@@ -51,6 +51,7 @@ class PlacedStructure(Structure):
     ) -> None:
         refuse_unsupported(model)
         self.placement, self.scales, count = placement, placement.scales, placement.outcomes.count
+        self.comes_again = True
         frozen = held_values([*model.basic_RVs, *model.potentials, *model.deterministics])
         observed = [model[name] for name in placement.cells]
         modelled = {

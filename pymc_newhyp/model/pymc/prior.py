@@ -19,6 +19,7 @@ from pymc_newhyp.model.backend.drawing import Drawer
 from pymc_newhyp.model.backend.graphs import op_of, reads, rebuild
 from pymc_newhyp.model.backend.program import Program
 from pymc_newhyp.model.backend.stability import stabilise
+from pymc_newhyp.model.backend.templates import stable_program
 from pymc_newhyp.model.pymc.parameters import Parameter
 from pymc_newhyp.model.pymc.point_masses import FLATTENING
 
@@ -28,7 +29,10 @@ DEGENERATE_DRAWS = 512
 class Prior:
     """The prior over `parameters`, times the exponential of `potentials`."""
 
-    def __init__(self, parameters: Sequence[Parameter], potentials: Sequence[Variable]) -> None:
+    def __init__(
+        self, parameters: Sequence[Parameter], potentials: Sequence[Variable], comes_again: bool
+    ) -> None:
+        self.comes_again = comes_again
         self.parameters, self.potentials = list(parameters), list(potentials)
         self.values = [parameter.value for parameter in parameters]
         ends = np.cumsum([0, *(math.prod(parameter.free_shape) for parameter in parameters)])
@@ -100,9 +104,13 @@ class Prior:
         return sum(terms, pt.constant(0.0))
 
     @cached_property
-    def log_density_graph(self) -> Variable:
+    def _plain_graph(self) -> list[Variable]:
         (density,) = self.on_free([self.natural_log_density])
-        return stabilise([sum(self._constrained[1], density)])[0]
+        return [sum(self._constrained[1], density)]
+
+    @cached_property
+    def log_density_graph(self) -> Variable:
+        return stabilise(self._plain_graph)[0]
 
     def split(self, points: np.ndarray) -> list[np.ndarray]:
         """The free coordinates of each parameter, with draws on the first axis."""
@@ -119,6 +127,8 @@ class Prior:
 
     @cached_property
     def _log_density(self) -> Program:
+        if self.comes_again:
+            return stable_program(self._plain_graph, self.free, [])
         return Program([self.log_density_graph], self.free, [])
 
     def log_density(self, points: np.ndarray) -> np.ndarray:

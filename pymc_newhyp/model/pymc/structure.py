@@ -49,8 +49,8 @@ class Structure:
 
     Each graph is a function of the parameters' values, of `count` (the number of rows) and of
     `inputs` (an array for each column). Containers named in `fixed` are not taken as per-row.
-    `potentials` is as for `Hypothesis`. The model observes a container that is among `scales` on
-    that scale.
+    `potentials` is as for `Hypothesis`. A function's model has the `scales` on which it observes
+    its outcomes, and `comes_again` with other numbers.
     """
 
     def __init__(
@@ -61,7 +61,7 @@ class Structure:
         scales: Mapping[str, Scale] | None = None,
     ) -> None:
         refuse_unsupported(model)
-        self.scales = scales or {}
+        self.scales, self.comes_again = scales or {}, scales is not None
         observed = {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
         graphs = [*model.basic_RVs, *observed.values(), *model.potentials, *model.deterministics]
         frozen = held_values(graphs)
