@@ -33,7 +33,8 @@ print(f"{first['county'].nunique()} of {homes['county'].nunique()} counties seen
 # List every group in advance
 # ---------------------------
 # Some counties have yet to appear. Because ``county`` is a pandas categorical that lists them all,
-# each has an intercept waiting for it.
+# each has an intercept waiting for it. A hypothesis that is a function of the rows, as in lesson 8,
+# needs no such list.
 #
 # Bambi models go in as they are, unfitted. Bambi scales its default priors by the rows that a model
 # is built on; those priors then stay fixed as batches arrive.

@@ -109,8 +109,8 @@ nh.plot_weights(forecaster)
 plt.show()
 
 # %%
-# The model of the law takes the weight within a few months. The others can only take the drop
-# for noise, or follow it slowly.
+# The model of the law takes nearly all the weight in its first month. The others can only take
+# the drop for noise, or follow it slowly.
 #
 # Next year
 # ---------
@@ -126,9 +126,13 @@ ax.fill_between(year.index, *paths.quantile([0.05, 0.95], "draw"), alpha=0.4, la
 ax.plot(roads["1981":]["drivers"], "k.-", label="observed")
 ax.set(ylabel="drivers killed or seriously injured")
 ax.legend()
+fig.autofmt_xdate()
 plt.show()
 
 # %%
+# The forecast has the year's shape, but the total came out above its interval: the count rose again
+# late in 1984. A weight near one marks the best of the models tried, and not the truth.
+#
 # Exercises
 # ---------
 # 1. Leave out the model of the law. Which of the others copes best, and how wide is its forecast?

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+OR_AS_FUNCTION = "Or give the model as a function of the rows."
+
 
 class NewhypError(Exception):
     """Base of every error raised on purpose. The message names the cause and the fix."""

@@ -20,7 +20,7 @@ import pymc as pm
 from pymc_newhyp import hypothesis
 from pymc_newhyp.data.batch import Batch
 from pymc_newhyp.data.rows import Rows
-from pymc_newhyp.errors import NewhypError, about
+from pymc_newhyp.errors import OR_AS_FUNCTION, NewhypError, about
 from pymc_newhyp.forecast import Forecast, Forecaster, even_draws
 from pymc_newhyp.inference import posterior, probing, quadrature
 from pymc_newhyp.inference.fit import Fit, to_weights
@@ -91,7 +91,8 @@ def tilt_towards(
 ) -> Tilt:
     """The `tilt` with Prop. 3's `L`, for the forecast `draws` of each outcome at `design`."""
     if model.factoring is Factoring.JOINT or not draws:
-        reason = model.own_rows_reason or "it has no observed variable to forecast."
+        reason = "it has no observed variable to forecast."
+        reason = f"{model.own_rows_reason} {OR_AS_FUNCTION}" if model.own_rows_reason else reason
         raise NewhypError(f"its prior cannot be tilted, because {reason}")
     integrand = _integrand(model, design, draws)
     blocks, left_out = quadrature.integrate(integrand, tilt.strengths.max(), rng)

@@ -14,7 +14,7 @@ from pymc_newhyp.algorithm.state import Member, Settings, State
 from pymc_newhyp.data.batch import Batch
 from pymc_newhyp.data.rows import Column, Store
 from pymc_newhyp.data.table import Table
-from pymc_newhyp.errors import ImpossibleData, NewhypError, about
+from pymc_newhyp.errors import OR_AS_FUNCTION, ImpossibleData, NewhypError, about
 from pymc_newhyp.inference import posterior
 from pymc_newhyp.inference.fit import log_mean_exp
 from pymc_newhyp.inference.posterior import Posterior
@@ -208,7 +208,8 @@ def _discounted_evidences(members: list[Member], settings: Settings, runner: Run
         if not member.reader.function and (reason := member.model.own_rows_reason):
             raise NewhypError(
                 f"Hypothesis {member.name!r}: `forgetting` scores the rows one by one, and it "
-                f"takes only all of its own, because {reason} Or leave `forgetting` out."
+                f"takes only all of its own, because {reason} {OR_AS_FUNCTION} Or leave "
+                "`forgetting` out."
             )
     jobs = {
         member.name: partial(

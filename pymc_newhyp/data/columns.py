@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymc_newhyp.errors import NewhypError
+from pymc_newhyp.errors import OR_AS_FUNCTION, NewhypError
 
 NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 
@@ -44,7 +44,7 @@ def read_column(
         raise NewhypError(
             f"column {name!r} has shape {raw.shape}, but the model takes "
             f"{('rows', *spec.row_shape)}. Pass a mapping of arrays of that shape, or build the "
-            "array in `Hypothesis(model, prepare=...)`."
+            f"array in `Hypothesis(model, prepare=...)`. {OR_AS_FUNCTION}"
         )
     missing = "Drop such rows, or fill them in."
     if raw.dtype.kind not in "biuf":
@@ -53,7 +53,8 @@ def read_column(
         refuse(
             ~np.isin(kinds, list(NUMERIC)).reshape(raw.shape),
             raw,
-            "It must hold numbers: convert it, or code it in `Hypothesis(model, prepare=...)`.",
+            "It must hold numbers: convert it, or code it in `Hypothesis(model, prepare=...)`. "
+            + OR_AS_FUNCTION,
         )
     numbers = raw.astype(float)
     refuse(np.isnan(numbers) if spec.may_be_infinite else ~np.isfinite(numbers), numbers, missing)

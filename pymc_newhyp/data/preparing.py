@@ -10,7 +10,7 @@ import pandas as pd
 from pymc_newhyp.data.batch import Batch, MissingColumn
 from pymc_newhyp.data.rows import Rows
 from pymc_newhyp.data.table import as_stored
-from pymc_newhyp.errors import NewhypError
+from pymc_newhyp.errors import OR_AS_FUNCTION, NewhypError
 
 type Prepare = Callable[[Any], Mapping[str, Any]]
 
@@ -94,8 +94,8 @@ def check_by_row(prepare: Prepare, batch: Batch, made: Rows, strangers: bool) ->
     raise NewhypError(
         f"its `prepare` gives row {row} another {wrong[0]!r} in other company, so the value "
         "depends on which rows share a batch. Centre, scale and code with fixed numbers and a "
-        "fixed list of levels, and give a Categorical the same levels in every batch. Or give the "
-        "model as a function of the rows, which gets them all."
+        "fixed list of levels, and give a Categorical the same levels in every batch. "
+        + OR_AS_FUNCTION
     )
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import pymc as pm
 
 from pymc_newhyp.data.rows import Block, Rows
-from pymc_newhyp.errors import NewhypError
+from pymc_newhyp.errors import OR_AS_FUNCTION, NewhypError
 from pymc_newhyp.model.backend.drawing import Drawer
 from pymc_newhyp.model.backend.graphs import reads
 from pymc_newhyp.model.backend.program import Program
@@ -206,10 +206,7 @@ class Model(Density):
 
     def cannot_take_rows(self) -> NewhypError:
         reason = self.own_rows_reason or checks.dependence_reason(self.structure)
-        return NewhypError(
-            f"it cannot take new rows, because {reason} Or give it as a function of the rows, "
-            "which is built anew for each table."
-        )
+        return NewhypError(f"it cannot take new rows, because {reason} {OR_AS_FUNCTION}")
 
     @cached_property
     def _is_plain(self) -> bool:

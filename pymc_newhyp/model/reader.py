@@ -16,7 +16,7 @@ from pymc_newhyp.data import guard, preparing
 from pymc_newhyp.data.batch import Batch, MissingColumn
 from pymc_newhyp.data.columns import first_difference, read_column
 from pymc_newhyp.data.rows import Rows
-from pymc_newhyp.errors import NewhypError, evaluating
+from pymc_newhyp.errors import OR_AS_FUNCTION, NewhypError, evaluating
 from pymc_newhyp.model.bambi.translation import Translation, translate
 from pymc_newhyp.model.function.source import Source
 from pymc_newhyp.model.interface import Model
@@ -255,7 +255,7 @@ class Reader:
         advice = ", name it with `outcome=`" * (len(names) > 1 and not known)
         raise MissingColumn(
             f"the rows have no column {names[0]!r}. Add it{advice}, or compute it in "
-            "`Hypothesis(model, prepare=...)`."
+            f"`Hypothesis(model, prepare=...)`. {OR_AS_FUNCTION}"
         )
 
     @cached_property

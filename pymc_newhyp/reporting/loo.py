@@ -7,7 +7,7 @@ import xarray as xr
 
 from pymc_newhyp.algorithm.one_step import last_scores
 from pymc_newhyp.algorithm.state import Member, State
-from pymc_newhyp.errors import NewhypError, about
+from pymc_newhyp.errors import OR_AS_FUNCTION, NewhypError, about
 from pymc_newhyp.inference.fit import log_mean_exp
 from pymc_newhyp.model.layout import Factoring
 from pymc_newhyp.parallel import one_thread
@@ -35,8 +35,10 @@ def common_rows(state: State) -> int:
     for member in state.live:
         if member.model.factoring is Factoring.JOINT:
             raise NewhypError(
-                f"Hypothesis {member.name!r}: its likelihood does not split into "
-                "rows, so no row can be left out. Use `summary`, which compares by evidence."
+                f"Hypothesis {member.name!r}: its likelihood does not split into rows, so no row "
+                "can be left out. Use `summary`, which compares by evidence."
+                + f" {OR_AS_FUNCTION}"
+                * (not member.reader.function)
             )
     latent = any(
         m.is_dependent and 2 * m.model.prior.size >= m.model.held.count for m in state.live

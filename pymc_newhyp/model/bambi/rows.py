@@ -12,7 +12,7 @@ import pandas as pd
 from pandas.api.types import is_bool_dtype, is_integer_dtype, is_numeric_dtype
 
 from pymc_newhyp.data.batch import MissingColumn
-from pymc_newhyp.errors import NewhypError
+from pymc_newhyp.errors import OR_AS_FUNCTION, NewhypError
 from pymc_newhyp.model.bambi.terms import Reading, is_whole
 
 
@@ -201,7 +201,7 @@ def _require_unchanged(reading: Reading, values: np.ndarray, positions: np.ndarr
     if values.shape != held.shape and reading.factors:
         raise NewhypError(
             f"Bambi codes {reading.name!r} differently on new rows, as happens when a shorthand "
-            "puts one factor in several terms. Write the terms out: a + a:b for a/b."
+            f"puts one factor in several terms. Write them out: a + a:b for a/b. {OR_AS_FUNCTION}"
         )
     if values.shape != held.shape or not np.isclose(values, held, rtol=0, atol=slack).all():
         raise _depends_on_batch(reading)
@@ -212,5 +212,5 @@ def _depends_on_batch(reading: Reading) -> NewhypError:
         f"{reading.name!r} does not give the model's own rows the same values again, so new rows "
         "cannot be coded like them. It depends on which rows share a batch, or on a variable "
         "outside the table. Use center() or scale(), which remember their constants, or compute "
-        "it as a column of the table. Or give the model as a function of the rows."
+        f"it as a column of the table. {OR_AS_FUNCTION}"
     )

@@ -18,7 +18,7 @@ from pytensor.tensor.shape import Shape
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from pymc_newhyp.data.rows import Rows
-from pymc_newhyp.errors import EvaluationError, NewhypError
+from pymc_newhyp.errors import OR_AS_FUNCTION, EvaluationError, NewhypError
 from pymc_newhyp.model.backend.graphs import is_foreign, op_of, reads
 from pymc_newhyp.model.pymc.structure import Structure
 
@@ -234,7 +234,7 @@ def undrawable_reason(structure: Structure) -> str:
             "that as an observed variable, such as a pm.Censored or a pm.CustomDist with `random=`."
         )
     if structure.joint:
-        return own_rows_reason(structure)
+        return f"{own_rows_reason(structure)} {OR_AS_FUNCTION}"
     for outcome, distribution in zip(structure.outcomes, structure.drawable, strict=True):
         if structure.inputs[outcome.column] in reads([distribution]):
             return (
