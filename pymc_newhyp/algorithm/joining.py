@@ -29,7 +29,7 @@ def on_table(state: State, given: Hypothesis, lead: Table | None = None) -> Sour
     outcomes = known if known and all(known) else outcome_columns(given, lead or table)
     # Later batches are to keep the columns that it was filled in with.
     table = replace(table, handed=table.handed.union((lead or table).columns))
-    return Source.entering(given.model, given.potentials, table, outcomes, lead)
+    return Source.entering(given.model, given.potentials, table, outcomes, lead).check_index()
 
 
 def entering(
@@ -50,6 +50,7 @@ def entering(
         if not seen.isna().any(axis=None) and set(examples) <= set(seen):
             raise
     seen = seen.reindex(columns=[*seen, *(name for name in examples if name not in seen)])
+    made_up: list[str] = []
     while True:
         try:
             gaps = seen.isna()
@@ -59,7 +60,14 @@ def entering(
         except AbsentColumn as error:
             if inherits or not set(error.names).isdisjoint(seen):
                 raise
-            seen = seen.reindex(columns=[*seen, *error.names])
+            seen, made_up = seen.reindex(columns=[*seen, *error.names]), [*made_up, *error.names]
+        except NewhypError as error:
+            if not made_up:
+                raise
+            raise NewhypError(
+                f"{error} No row has {made_up[0]!r} yet, so we filled it with decimals. Pass some "
+                "rows that have it as `design=`."
+            ) from error
 
 
 def _filled(

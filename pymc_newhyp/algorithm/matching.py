@@ -12,7 +12,8 @@ from pymc_newhyp.algorithm.state import State
 from pymc_newhyp.data.batch import Batch
 from pymc_newhyp.data.columns import first_difference
 from pymc_newhyp.data.rows import Column
-from pymc_newhyp.data.table import Table, as_stored
+from pymc_newhyp.data.stored import as_stored
+from pymc_newhyp.data.table import Table
 from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.model.layout import Outcome
 from pymc_newhyp.model.reader import Reader

@@ -15,7 +15,8 @@ from pymc_newhyp.data.columns import first_difference
 from pymc_newhyp.data.levels import takeable
 from pymc_newhyp.data.preparing import looked_up
 from pymc_newhyp.data.rows import Rows
-from pymc_newhyp.data.table import Table, as_stored
+from pymc_newhyp.data.stored import as_stored
+from pymc_newhyp.data.table import Table
 from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.model.layout import Factoring
 from pymc_newhyp.model.reader import Reader

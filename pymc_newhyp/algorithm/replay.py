@@ -31,7 +31,8 @@ def replay(state: State, name: str, model: Any, data: Any, guess: Any, runner: R
         _check_holds_rows_seen(state, name, reader)
         reader = matching.compared(state, reader, data)
         state = matching.with_columns_of(state, reader)
-    others = [state.members[i] for i in rivals]
+    reference = _reference(state, rivals)
+    others = [state.members[i] for i in reference]
     scored = max(member.posterior.rows_scored for member in others)
     skipped = max(state.table.count - scored, skipped_rows([reader], state.table))
     (fitted,) = fit_held_rows({name: reader}, state, runner, skipped)
@@ -40,18 +41,31 @@ def replay(state: State, name: str, model: Any, data: Any, guess: Any, runner: R
     evidences = np.array([member.posterior.log_score for member in others])
     log_prior = state.log_mean_prior
     if guess is not None:
-        log_prior = logsumexp(log_priors) + log_guess[-1] - logsumexp(log_guess[rivals])
+        total = logsumexp([state.members[i].log_prior for i in rivals])
+        log_prior = total + log_guess[-1] - logsumexp(log_guess[rivals])
     # Rows that it drops, and that they were scored on, count for neither side.
     early = [_early_score(state, member, fitted.rows_scored) for member in others]
     unmatched = logsumexp(log_priors + early) - logsumexp(log_priors)
     log_odds = log_prior + fitted.log_score - logsumexp(log_priors + evidences) + unmatched
-    log_weights = np.r_[state.log_weights, logsumexp(state.log_weights[rivals]) + log_odds]
+    log_weights = np.r_[state.log_weights, logsumexp(state.log_weights[reference]) + log_odds]
 
     reason = ruled_out(fitted, "the rows seen")
     member = Member(name, reader, fitted, "replayed", state.step + 1, np.nan, log_prior, reason)
     scores = np.full((len(log_weights), 2), np.nan)
     scores[-1] = fitted.log_score, fitted.log_score_se
     return state.after("add", [*state.members, member], log_weights, scores)
+
+
+def _reference(state: State, rivals: list[int]) -> list[int]:
+    """The rivals that it is measured against, which have all been scored on the same rows.
+
+    Earlier replays serve only if no starting hypothesis is left, so their order does not matter.
+    """
+    alive = {i: state.members[i] for i in rivals if not state.members[i].ruled_out}
+    if any(member.origin == "start" for member in alive.values()):
+        return [i for i in rivals if state.members[i].origin == "start"]
+    most = max(member.posterior.rows_scored for member in alive.values())
+    return [i for i, member in alive.items() if member.posterior.rows_scored == most]
 
 
 def _early_score(state: State, member: Member, later: int) -> float:

@@ -66,7 +66,7 @@ def read_models(
             table = Table.of(data)
             outcomes = outcomes or _observed_by_functions(models, table)
         with about(name):
-            source = Source.entering(given.model, given.potentials, table, outcomes)
+            source = Source.entering(given.model, given.potentials, table, outcomes).check_index()
             readers[name] = Reader.of_function(source)
     return readers, outcomes
 

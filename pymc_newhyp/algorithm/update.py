@@ -14,7 +14,8 @@ from pymc_newhyp.data.batch import Batch, is_fresh
 from pymc_newhyp.data.columns import first_difference
 from pymc_newhyp.data.repeats import Ledger, labels_again
 from pymc_newhyp.data.rows import Rows
-from pymc_newhyp.data.table import Table, as_stored
+from pymc_newhyp.data.stored import as_stored
+from pymc_newhyp.data.table import Table
 from pymc_newhyp.errors import ImpossibleData, NewhypError, about
 from pymc_newhyp.inference import posterior
 from pymc_newhyp.inference.fit import Fit

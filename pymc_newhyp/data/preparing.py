@@ -9,7 +9,7 @@ import pandas as pd
 
 from pymc_newhyp.data.batch import Batch, MissingColumn
 from pymc_newhyp.data.rows import Rows
-from pymc_newhyp.data.table import as_stored
+from pymc_newhyp.data.stored import as_stored
 from pymc_newhyp.errors import OR_AS_FUNCTION, NewhypError
 
 type Prepare = Callable[[Any], Mapping[str, Any]]

@@ -15,17 +15,22 @@ import numpy as np
 import pandas as pd
 
 from pymc_newhyp.data.batch import Batch, is_fresh
-from pymc_newhyp.data.columns import NUMERIC, first_difference
+from pymc_newhyp.data.columns import first_difference
 from pymc_newhyp.data.rows import Column, Rows, Store
+from pymc_newhyp.data.stored import as_stored, as_text, from_text, kinds_of
 from pymc_newhyp.errors import NewhypError
 
 
 class Span(NamedTuple):
-    """A column from row `first` on. `dtype` is pandas's, if it has categories or a time zone."""
+    """A column from row `first` on. `dtype` is pandas's, if it has categories or a time zone.
+
+    `kinds` names the types of the objects that it keeps as text.
+    """
 
     first: int
     column: Column
     dtype: Any = None
+    kinds: frozenset[str] = frozenset()
 
     @property
     def stop(self) -> int:
@@ -35,7 +40,9 @@ class Span(NamedTuple):
         values = self.column.values[rows - self.first]
         if isinstance(self.dtype, pd.DatetimeTZDtype):
             return pd.DatetimeIndex(values, tz="UTC").tz_convert(self.dtype.tz).array
-        return values if self.dtype is None else pd.Categorical(values, dtype=self.dtype)
+        if self.dtype is None:
+            return from_text(values, self.kinds)
+        return pd.Categorical(values, dtype=self.dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -230,6 +237,15 @@ class Table:
                 return index
         return pd.RangeIndex(first, stop)
 
+    def rival_labels(self) -> pd.Index | None:
+        """Another reading of the index, if `labels` does not give it as it came."""
+        if not (self.index and self._has_whole_index):
+            return None
+        if "tuple" in self.index.kinds:
+            return pd.RangeIndex(self.count)
+        given = pd.Index(self.index.column.values)
+        return given if given.dtype.kind in "iuf" and not given.is_unique else None
+
     def dates(self, rows: np.ndarray) -> pd.DatetimeIndex | None:
         """Of some rows, if the index has dates. A row that came without one has NaT."""
         if not (span := self.index) or span.column.values.dtype.kind != "M":
@@ -244,28 +260,6 @@ class Table:
         return self.index.column.values[-count:] if self.index.stop == self.count else np.empty(0)
 
 
-def as_stored(values: Any) -> np.ndarray:
-    """A copy as numbers, dates or text, which is all that a file can hold without code."""
-    dtype = getattr(values, "dtype", None)
-    if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
-        return np.array(getattr(values, "values", values))
-    if isinstance(dtype, pd.DatetimeTZDtype):
-        values = pd.DatetimeIndex(values).tz_convert(None)
-    elif isinstance(dtype, pd.PeriodDtype):
-        values = pd.PeriodIndex(values).to_timestamp()
-    array = np.array(values.to_numpy() if hasattr(values, "to_numpy") else values)
-    if array.dtype.kind in "biufMm":
-        return array
-    missing = pd.isna(array)
-    if pd.api.types.infer_dtype(array.ravel()) in NUMERIC:
-        return np.where(missing, np.nan, array).astype(float)
-    return _as_text(array)
-
-
-def _as_text(values: np.ndarray) -> np.ndarray:
-    return np.where(pd.isna(values), np.array(None), np.frompyfunc(str, 1, 1)(values))
-
-
 def _appended(span: Span | None, first: int, given: Any) -> Span:
     """A span with values from row `first` on. Rows that it has skipped are missing."""
     values, dtype = as_stored(given), getattr(given, "dtype", None)
@@ -273,14 +267,23 @@ def _appended(span: Span | None, first: int, given: Any) -> Span:
         dtype = pd.CategoricalDtype(pd.unique(as_stored(dtype.categories)), dtype.ordered)
     elif not isinstance(dtype, pd.DatetimeTZDtype):
         dtype = None
+    is_text = values.dtype == object
     if span is None or span.stop == span.first or span.column.values.shape[1:] != values.shape[1:]:
-        return Span(first, Column.of(values), dtype)
+        return Span(first, Column.of(values), dtype, kinds_of(given) if is_text else frozenset())
     column, kinds = span.column, {span.column.values.dtype.kind, values.dtype.kind}
     if len(kinds) > 1 and pd.isna(values).all():
         return span
     if len(kinds) > 1 and not kinds <= set("biuf"):
-        column = column if column.values.dtype == object else Column.of(_as_text(column.values))
-        values, span = _as_text(values), span._replace(dtype=None)
+        if column.values.dtype != object:
+            span = span._replace(kinds=kinds_of(column.values))
+            column = Column.of(as_text(column.values))
+        values, span = as_text(values), span._replace(dtype=None)
+    if values.dtype == object:
+        span = span._replace(kinds=span.kinds | kinds_of(given))
+    elif column.values.dtype.kind in "iu" and values.dtype.kind == "f":
+        # One row of a table, as a Series, has had its codes turned into floats.
+        whole = np.all(np.abs(values) < 2**53) and not np.any(values % 1)
+        values = values.astype(np.int64) if whole else values
     if first > span.stop:
         blank = {"O": None, "M": np.datetime64("NaT", "s"), "m": np.timedelta64("NaT", "s")}
         shape = (first - span.stop, *values.shape[1:])

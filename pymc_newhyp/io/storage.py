@@ -135,7 +135,7 @@ def _containers(table: Table, position: int, store: Store) -> list[dict[str, Any
     for name, column in store.columns.items():
         where: dict[str, Any] = {"in_table": None, "array": column.values}
         if (owner := owners.get(column.buffer)) is not None:
-            first, whole, _ = table.columns[owner]
+            first, whole, *_ = table.columns[owner]
             if whole.start <= column.start and column.stop <= whole.stop:
                 stretch = {"column": owner, "first_row": first + column.start - whole.start}
                 where = {"in_table": stretch, "array": None}
@@ -207,7 +207,7 @@ def _store(table: Table, own: Records, count: int, memory: dict[str, Column]) ->
     for record in (x for x in own["containers"] if x["term"] < 0):
         name = record["name"]
         if stretch := record["in_table"]:
-            first, whole, _ = table.columns[stretch["column"]]
+            first, whole, *_ = table.columns[stretch["column"]]
             start = whole.start + stretch["first_row"] - first
             columns[name] = Column(whole.buffer, start, start + count)
         else:

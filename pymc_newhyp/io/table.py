@@ -7,7 +7,8 @@ from typing import Any
 import pandas as pd
 
 from pymc_newhyp.data.rows import Column, Store
-from pymc_newhyp.data.table import Span, Table, as_stored
+from pymc_newhyp.data.stored import as_stored
+from pymc_newhyp.data.table import Span, Table
 from pymc_newhyp.io.netcdf import Variable
 
 
@@ -38,6 +39,8 @@ def pack(table: Table) -> dict[str, Variable]:
             attrs["time_zone"] = getattr(
                 span.dtype.tz, "key", getattr(span.dtype.tz, "zone", "UTC")
             )
+        if span.kinds:
+            attrs["kinds"] = json.dumps(sorted(span.kinds))
         if name is None and table.index_name:
             attrs["index_name"] = json.dumps(table.index_name)
         whole = (span.first, span.stop) == (0, table.count)
@@ -59,10 +62,9 @@ def unpack(variables: dict[str, Variable]) -> Table:
             )
         elif "time_zone" in attrs:
             dtype = pd.DatetimeTZDtype(tz=attrs["time_zone"])
-        spans[name], sources[name] = (
-            Span(attrs["first_row"], Column.of(values), dtype),
-            attrs["source"],
-        )
+        kinds = frozenset(json.loads(attrs.get("kinds", "[]")))
+        spans[name] = Span(attrs["first_row"], Column.of(values), dtype, kinds)
+        sources[name] = attrs["source"]
     index = spans.pop(None, None)
     handed, assumed = (frozenset(n for n in spans if sources[n] == x) for x in ("data", "model"))
     return Table(Store(), spans, index, handed, assumed, index_name)

@@ -172,7 +172,7 @@ def test_a_long_table_is_not_built_on_again():
     ens = start({"plain": counted, "centred": NORMALS["standardised"].build}, data=rows[:24_000])
     sizes.clear()
     ens.update(rows[24_000:24_050]).update(rows[24_050:])
-    assert sizes == [2050, 2050]
+    assert sizes == [2050] * 4
     for name, function in (("plain", case.build), ("centred", NORMALS["standardised"].build)):
         fresh = nh.log_evidence(function(rows), random_seed=1).value
         assert ens[name].log_score == pytest.approx(fresh, abs=0.05)

@@ -12,7 +12,17 @@ import pymc as pm
 import pytest
 
 import pymc_newhyp as nh
-from tests.known.normal_functions import NOISE, NORMALS, by_site, flat, line, standard
+from tests.known.normal_functions import (
+    NOISE,
+    NORMALS,
+    Normal,
+    by_site,
+    flat,
+    line,
+    of_terms,
+    ones,
+    standard,
+)
 from tests.lines import refused, start
 
 ROWS = NORMALS["standardised"].rows(160)
@@ -144,3 +154,79 @@ def test_asking_changes_nothing_and_neither_does_an_executor():
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         other = start(models, data=rows[:15], executor=pool).update(rows[15:])
     pd.testing.assert_frame_equal(asked.update(rows[15:]).history, other.history)
+
+
+def of_line(make):
+    """A regression on what `make` takes from the rows, with its closed form."""
+    return Normal(
+        lambda rows: line(rows.assign(x=np.asarray(make(rows), float))),
+        lambda rows: of_terms(ones(rows), make(rows)),
+    )
+
+
+DAYS = pd.date_range("2020-01-01", periods=30).date
+
+
+@pytest.mark.parametrize(
+    ("values", "make"),
+    [
+        ([1, 2.5, "other"] * 10, lambda rows: (rows.k == 1) + 2.0 * (rows.k == 2.5)),
+        ([1] * 20 + ["other", 1] * 5, lambda rows: rows.k == 1),
+        (DAYS, lambda rows: rows.k.map(lambda day: day.weekday()) + (rows.k == DAYS[4])),
+    ],
+)
+def test_a_function_gets_objects_as_they_came(values, make, tmp_path):
+    known = of_line(make)
+    rows = NORMALS["by_site"].rows().assign(k=values)
+    ens = start({"m": known.build}, data=rows[:20].infer_objects()).update(rows[20:25])
+    ens.save(tmp_path / "saved.nc")
+    ens = nh.Ensemble.load(tmp_path / "saved.nc", {"m": known.build}).update(rows[25:])
+    assert ens["m"].log_score == pytest.approx(known.log_evidence(rows), abs=0.1)
+
+
+def test_codes_stay_whole_when_a_row_comes_as_a_series():
+    known = of_line(lambda rows: np.array([0.0, 1.0, 5.0])[rows.k])
+    rows = NORMALS["by_site"].rows().assign(k=np.arange(30) % 3)[["k", "y"]]
+    ens = start({"m": known.build}, data=rows[:29]).update(rows.iloc[29])
+    assert ens["m"].log_score == pytest.approx(known.log_evidence(rows), abs=0.1)
+
+
+def with_lag(depth):
+    return lambda rows: line(rows.assign(x=rows.y.shift(depth))[depth:])
+
+
+@pytest.mark.parametrize("depths", [(1, 4), (4, 1)])
+def test_replays_with_lags_have_their_own_bayes_factors_in_any_order(depths):
+    rows, known = NORMALS["by_site"].rows(), of_line(lambda rows: rows.x)
+    ens = start({"line": line}, data=rows)
+    for depth in depths:
+        ens.add(f"lag {depth}", with_lag(depth), replay=True)
+    odds = ens.add("twin", line, replay=True).log_weights - ens.log_weights["line"]
+    assert odds["twin"] == pytest.approx(0, abs=0.1)
+    for depth in depths:
+        own = known.log_evidence(rows.assign(x=rows.y.shift(depth))[depth:])
+        rival = known.log_evidence(rows) - known.log_evidence(rows[:depth])
+        assert odds[f"lag {depth}"] == pytest.approx(own - rival, abs=0.1)
+
+
+def test_a_lag_that_inherits_nothing_forecasts_one_row_from_its_prior():
+    rows = NORMALS["by_site"].rows()
+    ens = start({"flat": flat}, data=rows[:29]).add("lag", with_lag(1), strength=0).remove("flat")
+    draws = ens.predict(rows[29:], draws=4000).posterior_predictive["y"]
+    assert draws.var().item() == pytest.approx(1 + rows.y.iloc[28] ** 2 + NOISE**2, rel=0.1)
+
+
+def test_a_late_factor_in_bambi_meets_a_new_level():
+    import bambi as bmb
+
+    def build(rows):
+        return bmb.Model("y ~ x + kind", rows)
+
+    rows = NORMALS["by_site"].rows(160).assign(kind=[*"ab" * 60, *"abzab" * 8])
+    rows["y"] = np.random.default_rng(0).normal(2.0 * (rows.kind == "z"), NOISE)
+    ens = start({"line": line}, data=rows[:80].drop(columns="kind"))
+    ens.add("kinds", build, design=rows[80:120]).update(rows[80:120])
+    ens.update(rows[120:140]).update(rows[140:])
+    means = rows.groupby("kind").y.mean()
+    effect = ens["kinds"].idata["posterior"]["kind"].sel(kind_dim="z").mean().item()
+    assert effect == pytest.approx(means["z"] - means["a"], abs=0.2)

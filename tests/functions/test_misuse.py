@@ -61,6 +61,14 @@ def closed_over(rows):
     return model
 
 
+def sorted_by_outcome(function):
+    return lambda rows: function(rows.sort_values("y"))
+
+
+def trend(rows):
+    return line(rows.assign(x=np.arange(len(rows))))
+
+
 MISUSES = {
     "raises": (lambda rows: 1 / 0, "ZeroDivisionError"),
     "returns None": (lambda rows: None, "returned None"),
@@ -82,6 +90,8 @@ MISUSES = {
     "a prior on each": (one_prior_on_each_group_mean, "count twice"),
     "closed over": (closed_over, "count twice"),
     "split by outcome": (split_by_outcome, "count twice"),
+    "sorted walk": (sorted_by_outcome(NORMALS["drifting"].build), "sorts the rows by their"),
+    "sorted trend": (sorted_by_outcome(trend), "sorts the rows by their"),
     "root": (with_y(lambda rows: np.sqrt(rows.y)), r"a \* log\(y\) \+ b"),
     "ratio": (with_y(lambda rows: rows.y / rows.se), r"a \* log\(y\) \+ b"),
     "own Jacobian": (own_jacobian, "Jacobian"),
@@ -111,6 +121,36 @@ def test_at_an_update(function, cause):
     ens = start({"flat": flat, "bad": function}, data=ROWS[:20])
     with refused(ens, f"'bad'.*{cause}"):
         ens.update(ROWS[20:])
+
+
+@pytest.mark.parametrize("size", [1, 3])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda rows: 1.0 * (rows.y > 50),
+        lambda rows: rows.x.where(rows.index < ROWS.index[20], rows.y),
+    ],
+)
+def test_a_leak_is_refused_at_the_row_where_it_begins(make, size):
+    rows = ROWS.assign(y=ROWS.y.where(np.arange(len(ROWS)) != 20, 99))
+    ens = start({"flat": flat, "bad": with_x(make)}, data=rows[:18]).update(rows[18:20])
+    for call in (ens.score, ens.update):
+        with refused(ens, "'bad'.*count twice"):
+            call(rows[20 : 20 + size])
+
+
+def test_an_index_that_it_cannot_have_as_given_is_not_read():
+    late = with_x(lambda rows: 1.0 * (rows.index >= 5))
+    panel = ROWS.set_axis(np.arange(40) // 4)
+    levels = ROWS.set_index(["site", np.arange(40)])
+    by_level = with_x(lambda rows: pd.factorize(rows.index.astype(str).str[2])[0])
+    for rows, function in ((panel, late), (levels, by_level)):
+        assert start({"m": line}, data=rows)["m"].rows_scored == 40
+        with pytest.raises(nh.NewhypError, match="reset_index"):
+            start({"m": function}, data=rows)
+    ens = start({"m": late}, data=ROWS[:20].set_axis(np.arange(3, 23)))
+    with refused(ens, "reset_index"):
+        ens.update(dict(ROWS[20:].reset_index().to_dict("list")))
 
 
 def test_a_column_that_it_uses_must_come_with_each_batch():
@@ -169,9 +209,7 @@ def test_loading_needs_the_same_function(tmp_path):
             nh.Ensemble.load(tmp_path / "saved.nc", {"m": other})
 
 
-@pytest.mark.parametrize(
-    "series", [NORMALS["drifting"].build, with_x(lambda rows: np.arange(len(rows)))]
-)
+@pytest.mark.parametrize("series", [NORMALS["drifting"].build, trend])
 def test_a_series_takes_only_the_next_dates(series):
     ens = start({"m": series}, data=ROWS[10:20])
     for rows in (ROWS[10:12], ROWS[25:26]):

@@ -303,7 +303,8 @@ def test_models_that_the_first_version_misread_are_refitted_on_loading():
     assert odds == pytest.approx(np.log(5) + narrow - spike, abs=0.05)
 
 
-SAVED_LIVES = [(number, life) for number in (1, 2) for life in lives.LIVES]
+SAVED_LIVES = [(number, life) for number in (1, 2) for life in ("tilted", "kinds")]
+SAVED_LIVES += [(2, "functions")]
 
 
 @pytest.mark.parametrize(("number", "life"), SAVED_LIVES)
@@ -329,6 +330,9 @@ def test_a_file_of_each_format_goes_on_as_a_fresh_start_would(number, life):
     ensemble.add("late", lives.line(lives.LATER, "x", "z"), design=lives.LATER).update(lives.LATER)
     if life == "tilted":
         truths = {"slope": exact_score(lives.ROWS, "x")}
+    elif life == "functions":
+        wholes = {"centred": lives.centred(lives.ROWS), "lagged": lives.lagged(lives.ROWS)}
+        truths = {name: nh.log_evidence(x, random_seed=1).value for name, x in wholes.items()}
     else:
         wholes = {"towns": lives.by_town(lives.ROWS), "mixture": lives.mixture(lives.ROWS)}
         truths = {name: nh.log_evidence(x, random_seed=1).value for name, x in wholes.items()}

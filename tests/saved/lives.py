@@ -58,6 +58,18 @@ def mixture(rows):
     return model
 
 
+def centred(rows, column="x"):
+    return line(rows.assign(**{column: rows[column] - rows[column].mean()}), column)
+
+
+def lagged(rows):
+    return line(rows.assign(previous=rows["y"].shift(fill_value=0)), "previous")
+
+
+def by_formula(rows):
+    return bambi.Model("y ~ x + (1 | town)", rows)
+
+
 # Each life's starting models, its newcomers, and the ensemble's options.
 LIVES = {
     "tilted": lambda: (
@@ -73,6 +85,11 @@ LIVES = {
         },
         {},
         {"prior": {"towns": 2, "mixture": 1, "formula": 1}},
+    ),
+    "functions": lambda: (
+        {"centred": centred, "lagged": lagged, "formula": by_formula, "gone": line},
+        {"new": lambda rows: centred(rows, "z")},
+        {"data": FIRST.drop(columns="z")},
     ),
 }
 
@@ -96,7 +113,7 @@ def write(life):
     starting, newcomers, options = LIVES[life]()
     ensemble = nh.Ensemble(starting, random_seed=1, tolerance=0.11, **options)
     for name, model in newcomers.items():
-        ensemble.add(name, model).remove("gone")
+        ensemble.add(name, model, design=SECOND if "data" in options else None).remove("gone")
     ensemble.update(SECOND).save(path := FOLDER / "latest.nc")
     with h5py.File(path) as file:
         stem = f"format_{np.ravel(file.attrs['format_version'])[0]}_{life}"

@@ -128,6 +128,9 @@ class Alignment:
 
     def old_entries(self, key: Key) -> np.ndarray | None:
         values = self.new.values[key]
+        if not self.old.values[key].ndim and values.size and np.all(values == values.flat[0]):
+            # One number, which now serves several levels.
+            return np.asarray(values.flat[0])
         index = self.index(self.old.values[key].shape, values.shape)
         return None if index is None else np.asarray(values[index])
 
@@ -151,12 +154,18 @@ class Alignment:
             return old
         growth = np.subtract(new.shape, old.shape)
         axis = int(np.argmax(np.multiply(growth > 0, new.shape)))
-        # Columns that are new stay as they are.
         index = [self.places(*lengths) for lengths in zip(old.shape, new.shape, strict=True)]
         index[axis] = np.arange(new.shape[axis])
         if (values := restored(old, entries, new[np.ix_(*index)], axis, columns)) is None:
             return None
         result = new.copy()
+        if columns is None and new.ndim == 2 and new.dtype.kind == "f":
+            # The dummy of a new level was zero in the old rows, until it was centred.
+            early = new.take(self.places(old.shape[axis], new.shape[axis]), axis)
+            centred = np.abs(new.mean(axis)) <= 1e-12 * np.ptp(new, axis)
+            result -= early.take([0], axis) * np.expand_dims(
+                centred & (np.ptp(early, axis) == 0), axis
+            )
         result[np.ix_(*index)] = values
         return result
 

@@ -108,7 +108,8 @@ def _failure(error: Exception, frame: pd.DataFrame) -> NewhypError:
     if unknown and (names := tuple(n for n in dict.fromkeys(found) if n not in frame.columns)):
         return AbsentColumn(
             f"its function looks up {names[0]!r}, and does not find it. If that is a column, add "
-            "it to the rows.",
+            "it to the rows, under a name that is text. If it is a level of the index, use "
+            "`reset_index()`.",
             names,
         )
     return NewhypError(f"its function raised {error!r} on a table of {len(frame):,} rows.")

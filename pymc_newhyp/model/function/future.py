@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from pymc_newhyp.data.batch import Batch, MissingColumn
-from pymc_newhyp.data.table import Table, as_stored
+from pymc_newhyp.data.stored import as_stored
+from pymc_newhyp.data.table import Table
 from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.model.function.arrays import Role
 from pymc_newhyp.model.function.builds import Build

@@ -10,7 +10,7 @@ from pymc_newhyp.model.function import tracing
 from pymc_newhyp.model.function.arrays import Key, are_equal
 from pymc_newhyp.model.function.builds import Build, by_column, restored
 from pymc_newhyp.model.function.placed_model import Lagger, Paths, PlacedModel
-from pymc_newhyp.model.function.reading import Reading
+from pymc_newhyp.model.function.reading import Reading, looks_dependent
 from pymc_newhyp.model.function.recipe import Recipe, leak
 from pymc_newhyp.model.pymc.checks import agree
 
@@ -43,6 +43,11 @@ def _copies(build: Build) -> dict[Key, str]:
 def refuse_leaks(recipe: Recipe, reading: Reading) -> None:
     """A row's likelihood must stay as it is when the lags are made from other later outcomes."""
     build, model, rng = reading.build, reading.model, np.random.default_rng(0)
+    if recipe.sorts_by_outcome and reading.axes is None and (build.lags or looks_dependent(build)):
+        raise NewhypError(
+            "its function sorts the rows by their outcomes, so a row's place in the model gives "
+            "its outcome away. Sort them by an input, or not at all."
+        )
     if not (build.lags and isinstance(model, PlacedModel)):
         return
     held = {name: x[None] for name, x in model.held.columns.items()}
@@ -134,7 +139,11 @@ def check_paths(
     keys = [key for key in build.lags if key not in _copies(build)]
     if not keys or placement.levels:
         return
-    ends = [(side * x[:, :-1]).max(axis=1) for x in paths.values() for side in (1, -1)]
+    ends = [
+        (side * 1.0 * x[:, :-1]).max(axis=1, initial=-np.inf)
+        for x in paths.values()
+        for side in (1, -1)
+    ]
     for draw in {int(np.where(np.isfinite(x), x, -np.inf).argmax()) for x in ends}:
         path = {name: x[[draw]] for name, x in paths.items()}
         columns = {

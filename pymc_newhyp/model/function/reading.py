@@ -47,7 +47,7 @@ class Reading:
         _check_arrays(build)
         with evaluating("reading the model"):
             roles = _roles(build, declared)
-            if _rows_are_alike(build) and (independent or not _looks_dependent(build)):
+            if _rows_are_alike(build) and (independent or not looks_dependent(build)):
                 with suppress(NewhypError):
                     lifted = _lifted(build, roles)
                     if lifted.model.factoring is Factoring.INDEPENDENT:
@@ -171,7 +171,7 @@ def _rows_are_alike(build: Build) -> bool:
     )
 
 
-def _looks_dependent(build: Build) -> bool:
+def looks_dependent(build: Build) -> bool:
     model = build.call.model
     shapes = [x.type.shape for x in model.free_RVs]
     shapes += [[len(x)] for x in _labels(build).values() if x is not None]

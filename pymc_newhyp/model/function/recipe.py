@@ -8,6 +8,7 @@ first value. An array by row or group that does is a leak, unless `lags` finds i
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -43,6 +44,8 @@ class Recipe:
         Whether it takes each row's number of trials from that row's outcomes.
     counts_rows
         Whether it gives a row an input by its position, as a trend by `arange` does.
+    sorts_by_outcome
+        Whether the outcomes decide the order of its rows.
     """
 
     function: Function
@@ -55,6 +58,7 @@ class Recipe:
     made: Mapping[Key, np.ndarray] = field(default_factory=dict)
     sums_trials: bool = False
     counts_rows: bool = False
+    sorts_by_outcome: bool = False
 
     @staticmethod
     def of(
@@ -139,7 +143,7 @@ class Recipe:
             fixed = key in then and then[key].shape == now[key].shape
             if key in self.numbers and fixed:
                 frozen[key] = then[key]
-            elif key in self.numbers and np.ptp(then[key]) == 0:
+            elif key in self.numbers and key in then and np.ptp(then[key]) == 0:
                 frozen[key] = np.full(now[key].shape, then[key].flat[0])
             elif key in self.numbers or _may_be_a_number(raw, key, fixed or key not in then):
                 doubted.append(key)
@@ -247,9 +251,42 @@ class Recipe:
                 made[key] = _columns_that_differ(values, shuffled)
         if len({float(raw.values[key].flat[0]) for key in local}) > MAX_LOCAL_NUMBERS:
             raise leak(build, local[0])
-        return replace(
-            self, numbers=frozenset(numbers - made.keys()), made=made, sums_trials=sums_trials
-        )
+        found = replace(self, numbers=frozenset(numbers - made.keys()), made=made)
+        return replace(found, sums_trials=sums_trials, sorts_by_outcome=not same_places)
+
+    def is_outdated(self, build: Build, added: int) -> bool:
+        """Whether the last `added` outcomes move an array that was not known to follow them."""
+        frame, known = build.call.frame, len(build.call.frame) - added
+        rows = {name: tracing.furthest(frame[name], known or added) for name in self.outcomes}
+        for donors in rows.values():
+            donors[:known] = np.arange(known)
+        other = tracing.called_with(self.call, frame, rows).arrays
+        for key in build.arrays():
+            array = build.call.arrays[key]
+            excused = build.is_size(key) or (array.role is Role.TRIALS and self.sums_trials)
+            if excused or key in self.numbers or key not in other:
+                continue
+            values, made = other[key].value, self.made.get(key, np.zeros(1, bool))
+            if made.all() or are_equal(array.value, values):
+                continue
+            if values.shape != array.value.shape:
+                return True
+            moved = _columns_that_differ(array.value, values)
+            if moved.shape != made.shape or np.any(moved & ~made):
+                return True
+        return False
+
+    def check_ignores_index(self, index: pd.Index) -> None:
+        """Where it is not clear whether the rows that it entered on are to have this index."""
+        own = self.entry.call
+        with suppress(NewhypError):
+            own = self.call(own.frame.set_axis(index))
+        if own.differs_from(self.entry.call, self.entry.arrays()):
+            raise NewhypError(
+                "its function reads the table's index, which has several levels, has numbers that "
+                "repeat, or is missing for some rows. Move it to columns with `reset_index()`, or "
+                "give every row a label of its own."
+            )
 
     def _check_split(self, placement: Placement, permuted: Call) -> None:
         """Only censoring may send a row to one variable or another by its outcome."""

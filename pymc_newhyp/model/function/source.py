@@ -14,7 +14,8 @@ import pymc as pm
 from pymc_newhyp.data.batch import Batch, MissingColumn
 from pymc_newhyp.data.columns import read_column
 from pymc_newhyp.data.rows import Rows
-from pymc_newhyp.data.table import Table, as_stored
+from pymc_newhyp.data.stored import as_stored
+from pymc_newhyp.data.table import Table
 from pymc_newhyp.errors import NewhypError
 from pymc_newhyp.model.function import future, lags
 from pymc_newhyp.model.function.arrays import are_equal
@@ -143,9 +144,12 @@ class Source:
         head = table.frame(self.columns, 0, FIRST_ROWS)
         frame = pd.concat([head, table.frame(self.columns, self.table.count)])
         frame = frame if frame.index.is_unique else frame.reset_index(drop=True)
-        rows = self.reading.rows_of(self.recipe.build(frame, False))
-        first = self.reading.model.held.take(slice(FIRST_ROWS))
-        return rows.take(slice(FIRST_ROWS, None)) if rows and starts_with(rows, first) else None
+        build = self.recipe.build(frame, False)
+        rows, first = self.reading.rows_of(build), self.reading.model.held.take(slice(FIRST_ROWS))
+        if not (rows and starts_with(rows, first)):
+            return None
+        outdated = self.recipe.is_outdated(build, len(frame) - FIRST_ROWS)
+        return None if outdated else rows.take(slice(FIRST_ROWS, None))
 
     def _with_shortcut(self) -> Source:
         """If the last rows come out the same behind the first few as behind all."""
@@ -171,20 +175,35 @@ class Source:
         """Built on all the rows of a longer table, which may be known to be `independent`."""
         frame = self.frame(table)
         source = replace(self, table=table, columns=self._columns_left(frame))
+        self._check_index_kept(frame.index)
         build = source._built(frame)
         # A few rows may not show how it uses the outcomes, so look again when they have doubled.
-        if again := table.count.bit_length() > self.table.count.bit_length():
+        doubled = table.count.bit_length() > self.table.count.bit_length()
+        if again := doubled or self.recipe.is_outdated(build, table.count - self.table.count):
             recipe = self.recipe.studied(build)
             if (
                 recipe.made.keys() != self.recipe.made.keys()
                 or recipe.numbers != self.recipe.numbers
             ):
-                source = replace(source, recipe=recipe)
-                build = source._built(frame)
+                build = replace(source, recipe=recipe)._built(frame)
+            source = replace(source, recipe=recipe)
         source = source._reading(build, independent)
         if again:
             lags.refuse_leaks(source.recipe, source.reading)
         return source._with_shortcut()
+
+    def _check_index_kept(self, index: pd.Index) -> None:
+        """A batch whose labels repeat or are missing turns the whole index into positions."""
+        if isinstance(index, pd.RangeIndex) and not self.first:
+            before = self.table.labels(0, self.table.count)
+            if not before.equals(index[: len(before)]):
+                self.recipe.check_ignores_index(index[: len(self.recipe.entry.call.frame)])
+
+    def check_index(self) -> Source:
+        """As it enters: it must not read an index that it does not get as it was given."""
+        if (index := self.table.rival_labels()) is not None:
+            self.recipe.check_ignores_index(index)
+        return self
 
     def _reading(self, build: Build, independent: bool = False) -> Source:
         source = replace(self, latest=build)
@@ -201,7 +220,11 @@ class Source:
         table = self.table.followed_by(batch if observed else self._with_stand_ins(batch))
         frame = self.frame(table)
         source = replace(self, table=table, columns=self._columns_left(frame), short_until=0)
-        return source._reading(self.like_mine(frame))
+        build = self.like_mine(frame)
+        if observed and self.recipe.is_outdated(build, batch.count):
+            # A leak would flatter a score as it would a weight.
+            self.at(table)
+        return source._reading(build)
 
     def check_dates(self, index: pd.Index | None, without_gaps: bool) -> None:
         future.check_dates(self.recipe, self.reading.model, self.table, index, without_gaps)

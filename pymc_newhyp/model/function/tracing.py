@@ -150,6 +150,13 @@ def resampled(column: pd.Series, strata: np.ndarray, rng: np.random.Generator) -
     return rows
 
 
+def furthest(column: pd.Series, count: int) -> np.ndarray:
+    """For each row, that of the first `count` whose outcome is least like its own."""
+    values = _numbers(column)
+    low, high = values[:count].argmin(), values[:count].argmax()
+    return np.where(values - values[low] > values[high] - values, low, high)
+
+
 def called_with(caller: Caller, frame: pd.DataFrame, rows: Mapping[str, np.ndarray]) -> Call:
     """With the outcomes of other `rows`; or with no greater ones, if the function refuses those."""
     try:
