@@ -28,6 +28,7 @@ ONCE_FAILED = [
     3930,
     7211,
     13630,
+    16177,
 ]
 PRIORS = priors.REAL | priors.RATE | priors.CHANCE
 

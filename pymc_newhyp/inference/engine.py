@@ -122,7 +122,8 @@ def sharpen(fit: Fit, target: Target, tolerance: float, rng: np.random.Generator
 def _situation(target: Target, **of_old_draws: Any) -> Situation:
     is_prior = not target.blocks and target.model.prior.normalised
     funnel = not is_prior and target.model.hierarchy.funnel
-    return Situation(target.size, funnel, target.information, is_prior=is_prior, **of_old_draws)
+    now = Situation(target.size, funnel, target.information, is_prior=is_prior, **of_old_draws)
+    return replace(now, mixture=not is_prior and target.model.components is not None)
 
 
 def _reweighted(fit: Fit, likelihood: Target) -> Fit:

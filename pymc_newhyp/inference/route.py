@@ -49,6 +49,8 @@ class Situation:
         The number of parameters, and whether a hierarchy narrows their prior into a funnel.
     rows, searched_at
         How many rows the likelihood counts for, now and at the last search; zero if there was none.
+    mixture
+        Whether its likelihood is one, whose components may trade places as rows arrive.
     is_prior
         Whether the target is a prior that can be drawn from.
     effective, accurate
@@ -70,6 +72,7 @@ class Situation:
     funnel: bool = False
     rows: float = 0.0
     searched_at: float = 0.0
+    mixture: bool = False
     is_prior: bool = False
     effective: float = 0.0
     accurate: bool = False
@@ -95,7 +98,7 @@ def choose_route(now: Situation) -> tuple[Route, str]:
             return Route.REWEIGHTING, "enough of the draws stayed effective"
         if now.surprised:
             return Route.SEARCH, "the batch surprised it"
-        if now.multimodal:
+        if now.multimodal or now.mixture:
             return Route.SEARCH, "new draws must weigh the modes again"
     shape = "it has one mode" if now.peak else "it has no smooth peak"
     shape = "it may have several modes" if now.multimodal else shape
