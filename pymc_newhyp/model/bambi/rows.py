@@ -201,7 +201,8 @@ def _require_unchanged(reading: Reading, values: np.ndarray, positions: np.ndarr
     if values.shape != held.shape and reading.factors:
         raise NewhypError(
             f"Bambi codes {reading.name!r} differently on new rows, as happens when a shorthand "
-            f"puts one factor in several terms. Write them out: a + a:b for a/b. {OR_AS_FUNCTION}"
+            "puts one factor in several terms. Write the terms out: a + a:b for a/b. "
+            + OR_AS_FUNCTION
         )
     if values.shape != held.shape or not np.isclose(values, held, rtol=0, atol=slack).all():
         raise _depends_on_batch(reading)
