@@ -1,6 +1,5 @@
 """Log scores in which each row counts `forgetting` times as much as the one after it."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +23,7 @@ def from_prior(
     fitted: Posterior, forgetting: float, tolerance: float, rng: np.random.Generator
 ) -> Discounted:
     """The score of all the rows of a starting hypothesis."""
-    prior = posterior.refitted(replace(fitted, pending=fitted.rows_scored), tolerance, rng)
+    prior = posterior.rewound(fitted, fitted.rows_scored, tolerance, rng)
     return discount(0.0, prior, fitted, forgetting, tolerance, rng)
 
 

@@ -4,8 +4,6 @@ A batch's fit gives only their sum. So the draws are reweighted row by row, and 
 wherever that would be too rough.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from pymc_newhyp.errors import NewhypError
@@ -61,7 +59,7 @@ def last_scores(
     fitted: Posterior, count: int, tolerance: float, rng: np.random.Generator
 ) -> np.ndarray:
     """Of the last `count` rows that it has taken in."""
-    start = posterior.refitted(replace(fitted, pending=count), tolerance, rng)
+    start = posterior.rewound(fitted, count, tolerance, rng)
     return np.diff(running_scores(start, tolerance, rng, fitted)[0])
 
 

@@ -1,6 +1,5 @@
 """Fit a new hypothesis to the rows seen, and weigh it by its Bayes factor."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -74,8 +73,8 @@ def _early_score(state: State, member: Member, later: int) -> float:
         return 0.0
     with about(member.name), one_thread():
         posterior.check_can_skip(member.model, state.table.count - later)
-        early, rng = replace(member.posterior, pending=later), state.settings.rng(0)
-        return posterior.refitted(early, state.settings.tolerance, rng).log_score
+        tolerance, rng = state.settings.tolerance, state.settings.rng(0)
+        return posterior.rewound(member.posterior, later, tolerance, rng).log_score
 
 
 def _check_replayable(state: State, rivals: list[Member]) -> None:

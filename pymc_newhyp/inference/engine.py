@@ -122,8 +122,10 @@ def sharpen(fit: Fit, target: Target, tolerance: float, rng: np.random.Generator
 def _situation(target: Target, **of_old_draws: Any) -> Situation:
     is_prior = not target.blocks and target.model.prior.normalised
     funnel = not is_prior and target.model.hierarchy.funnel
-    now = Situation(target.size, funnel, target.information, is_prior=is_prior, **of_old_draws)
-    return replace(now, mixture=not is_prior and target.model.components is not None)
+    mixture = not is_prior and target.model.components is not None
+    return Situation(
+        target.size, funnel, target.information, mixture=mixture, is_prior=is_prior, **of_old_draws
+    )
 
 
 def _reweighted(fit: Fit, likelihood: Target) -> Fit:

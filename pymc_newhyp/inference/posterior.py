@@ -378,6 +378,11 @@ def refitted(old: Posterior, tolerance: float, rng: np.random.Generator) -> Post
     return replace(old, fits=tuple(fits))
 
 
+def rewound(fitted: Posterior, count: int, tolerance: float, rng: np.random.Generator) -> Posterior:
+    """As it was before its last `count` rows, which are pending again."""
+    return refitted(replace(fitted, pending=count), tolerance, rng)
+
+
 def learn(
     old: Posterior, tolerance: float, rng: np.random.Generator, count: int | None = None
 ) -> tuple[Posterior, float]:

@@ -59,6 +59,5 @@ def _refit(old: Posterior, state: State) -> Posterior:
         new = posterior.enter(old.model, old.tilt, tolerance, rng)
     if not old.rows_scored:
         return new
-    return posterior.learn(replace(new, store=old.store, pending=old.rows_scored), tolerance, rng)[
-        0
-    ]
+    waiting = replace(new, store=old.store, pending=old.rows_scored)
+    return posterior.learn(waiting, tolerance, rng)[0]

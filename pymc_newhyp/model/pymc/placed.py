@@ -11,7 +11,6 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import Variable
-from pytensor.tensor.math import Sum
 
 from pymc_newhyp.data.columns import ColumnType
 from pymc_newhyp.errors import NewhypError
@@ -20,7 +19,7 @@ from pymc_newhyp.model.layout import Outcome, Placement, Scale
 from pymc_newhyp.model.pymc import containers, series
 from pymc_newhyp.model.pymc.parameters import read_parameters, static_shape
 from pymc_newhyp.model.pymc.point_masses import at_mass
-from pymc_newhyp.model.pymc.potentials import LIKELIHOOD, PRIOR, split_potentials
+from pymc_newhyp.model.pymc.potentials import LIKELIHOOD, PRIOR, split_potentials, unsummed
 from pymc_newhyp.model.pymc.structure import (
     Structure,
     density_term,
@@ -168,10 +167,7 @@ class PlacedStructure(Structure):
     ) -> Variable:
         """They score the rows that no variable observes, or else add a term to each row."""
         masked, count = self.placement.masked, self.held.count
-        terms = [
-            (x.owner.inputs[0] if isinstance(op_of(x), Sum) and not x.ndim else x)
-            for x in rebuild(potentials, values)
-        ]
+        terms = [unsummed(x) for x in rebuild(potentials, values)]
         sizes = [int(np.prod(static_shape(x))) if x.ndim else None for x in terms]
         self.likelihood_potentials = [x.name for x in potentials]
         self.scores_every_row = not len(masked) and any(size != 0 for size in sizes)

@@ -137,3 +137,9 @@ def _is_flag(variable: Variable) -> bool:
         return _is_flag(variable.owner.inputs[0])
     held = _held_array(variable)
     return variable.dtype == "bool" or (held is not None and bool(np.isin(held, [0, 1]).all()))
+
+
+def unsummed(potential: Variable) -> Variable:
+    """Its terms, if it is their sum."""
+    summed = isinstance(op_of(potential), Sum) and not potential.ndim
+    return potential.owner.inputs[0] if summed else potential

@@ -15,7 +15,6 @@ from pymc.logprob.basic import conditional_logp
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.graph import Variable
 from pytensor.tensor import TensorType
-from pytensor.tensor.math import Sum
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape
 
@@ -41,7 +40,7 @@ from pymc_newhyp.model.pymc.parameters import (
     static_shape,
 )
 from pymc_newhyp.model.pymc.point_masses import at_mass, outcome_log_density
-from pymc_newhyp.model.pymc.potentials import LIKELIHOOD, PRIOR, split_potentials
+from pymc_newhyp.model.pymc.potentials import LIKELIHOOD, PRIOR, split_potentials, unsummed
 
 
 class Structure:
@@ -230,9 +229,7 @@ class Structure:
                 rv = model[parameter.name]
                 terms[0] = terms[0].sum() + density_term(rv, rv, values)[1].sum()
                 terms[0] -= parameter.log_prior
-        for potential in rebuild(potentials, values):
-            summed = isinstance(op_of(potential), Sum) and potential.ndim == 0
-            terms.append(potential.owner.inputs[0] if summed else potential)
+        terms += map(unsummed, rebuild(potentials, values))
         self.likelihood_potentials = [potential.name for potential in potentials]
         # Distributions keep the containers' own dtypes, which their inner graphs are built for.
         typed = {x: pt.cast(new, x.dtype) for x, new in rows.items()}
